@@ -1,0 +1,1 @@
+"""Views, steps, the splitting rules and the dependencies between steps."""

@@ -1,0 +1,1 @@
+"""OpenCL sources and their launchers."""

@@ -1,0 +1,1 @@
+"""Placement, memory planning, execution and simulation of task graphs."""
