@@ -1,1 +1,23 @@
 """OpenCL sources and their launchers."""
+
+from blasgraph.kernels.block import Block, Packed, Side, Structure
+from blasgraph.kernels.cache import cache_directory, write_atomically
+from blasgraph.kernels.families import suitable_families
+from blasgraph.kernels.footprint import Footprint
+from blasgraph.kernels.launchers import Kernels
+from blasgraph.kernels.loading import load_kernels
+from blasgraph.kernels.programs import KernelError
+
+__all__ = [
+    "Block",
+    "Footprint",
+    "KernelError",
+    "Kernels",
+    "Packed",
+    "Side",
+    "Structure",
+    "cache_directory",
+    "load_kernels",
+    "suitable_families",
+    "write_atomically",
+]

@@ -1,11 +1,15 @@
 """How the launchers are told where an operand is."""
 
-from typing import Literal, NamedTuple
+import struct
+from typing import Literal, NamedTuple, get_args
 
 import pyopencl as cl
 
 Structure = Literal["general", "symmetric", "hermitian", "triangular"]
 Side = Literal["left", "right"]
+
+_STRUCTURE_CODES = {structure: code for code, structure in enumerate(get_args(Structure))}
+_VIEW = struct.Struct("3q6i")
 
 
 class Block(NamedTuple):
@@ -26,6 +30,32 @@ class Block(NamedTuple):
     structure: Structure = "general"
     lower: bool = True
     unit: bool = False
+
+    @property
+    def row_major(self) -> bool:
+        return abs(self.col_stride) <= abs(self.row_stride)
+
+    def transposed(self) -> "Block":
+        buffer, offset, rows, cols, row_stride, col_stride, conjugated, structure, lower, unit = self
+        return Block(buffer, offset, cols, rows, col_stride, row_stride, conjugated, structure, not lower, unit)
+
+    def window(self, top: int, left: int, rows: int, cols: int) -> "Block":
+        """A general block that is a rectangle of this one's stored elements."""
+        offset = self.offset + top * self.row_stride + left * self.col_stride
+        return Block(self.buffer, offset, rows, cols, self.row_stride, self.col_stride, self.conjugated)
+
+    def diagonal_window(self, first: int, size: int) -> "Block":
+        """A square on the diagonal, which keeps the structure."""
+        return Block(self.buffer, self.offset + first * (self.row_stride + self.col_stride), size, size, *self[4:])
+
+    def upside_down(self) -> "Block":
+        return self._replace(offset=self.offset + (self.rows - 1) * self.row_stride, row_stride=-self.row_stride)
+
+    def argument(self) -> bytes:
+        """The `View` of view.cl."""
+        _, offset, rows, cols, row_stride, col_stride, conjugated, structure, lower, unit = self
+        code = _STRUCTURE_CODES[structure]
+        return _VIEW.pack(offset, row_stride, col_stride, rows, cols, conjugated, code, lower, unit)
 
 
 class Packed(NamedTuple):

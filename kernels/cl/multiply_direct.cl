@@ -1,0 +1,59 @@
+// The product in one launch, straight from the operands' own memory. Tiles are square, and as deep as they are wide.
+
+#include "strip.cl"
+#include "tiles.cl"
+
+#define TILE TILE_ROWS
+#define STRIPS (TILE / STRIP)
+#define STRIPS_EACH (TILE * STRIPS / ITEMS)
+
+// The (row, column) of a tile's element number `e`, counted along the direction in which memory is contiguous.
+INLINE int2 in_memory_order(View view, uint e) {
+    int2 place = (int2)(e / TILE, e % TILE);
+    return is_row_major(view) ? place : place.yx;
+}
+
+INLINE void stage(global const number *data_a, View a, global const number *data_b, View b, Corner tile, int k,
+                  local number stage_a[TILE][TILE + 1], local Strip stage_b[TILE][STRIPS]) {
+    bool plain_a = is_plain(a, tile.top, k, TILE, TILE), plain_b = is_plain(b, k, tile.left, TILE, TILE);
+    for (uint e = get_local_id(0); e < TILE * TILE; e += ITEMS) {
+        int2 in_a = in_memory_order(a, e), in_b = in_memory_order(b, e);
+        number from_a = plain_a ? read_plain(data_a, a, tile.top + in_a.x, k + in_a.y)
+                                : read_element(data_a, a, tile.top + in_a.x, k + in_a.y);
+        number from_b = plain_b ? read_plain(data_b, b, k + in_b.x, tile.left + in_b.y)
+                                : read_element(data_b, b, k + in_b.x, tile.left + in_b.y);
+        stage_a[in_a.x][in_a.y] = from_a;
+        SET_STRIP_ELEMENT(stage_b[in_b.x][(uint)in_b.y / STRIP], (uint)in_b.y % STRIP, from_b);
+    }
+}
+
+KERNEL(ITEMS) void multiply(global const number *data_a, View a, global const number *data_b, View b, int slice_depth,
+                            global number *data_c, View whole_c, number alpha, number beta) {
+    local number stage_a[TILE][TILE + 1];  // the extra column keeps rows in different banks
+    local Strip stage_b[TILE][STRIPS];
+    View c = slice_of(whole_c);
+    Corner tile = tile_corner(c);
+    int start = slice_start(slice_depth), end = start + smaller(slice_depth, a.cols - start);
+    Strip sums[STRIPS_EACH];
+    for (int mine = 0; mine < STRIPS_EACH; mine++) sums[mine] = zero_strip();
+
+    for (int first = start; first < end; first += TILE) {
+        stage(data_a, a, data_b, b, tile, first, stage_a, stage_b);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int mine = 0; mine < STRIPS_EACH; mine++) {
+            uint index = mine * ITEMS + get_local_id(0), i = index / STRIPS, strip = index % STRIPS;
+            if (tile.top + i >= c.rows || tile.left + strip * STRIP >= c.cols) continue;
+            Strip sum = sums[mine];
+            _Pragma("unroll 8") for (int k = 0; k < TILE; k++) sum = add_multiple(sum, stage_a[i][k], stage_b[k][strip]);
+            sums[mine] = sum;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    for (int mine = 0; mine < STRIPS_EACH; mine++) {
+        uint index = mine * ITEMS + get_local_id(0);
+        int i = tile.top + index / STRIPS, left = tile.left + index % STRIPS * STRIP;
+        if (i >= c.rows || left >= c.cols) continue;
+        UNROLL for (int j = 0; j < STRIP; j++)
+            update_element(data_c, c, i, left + j, scaled(alpha, STRIP_ELEMENT(sums[mine], j)), beta);
+    }
+}

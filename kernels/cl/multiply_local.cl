@@ -1,0 +1,86 @@
+// The product for any GPU. A work-group brings DEPTH terms of its tile's factors into local memory while it
+// multiplies the DEPTH before them, and each work-item keeps a patch of sums in registers.
+
+#define ITEMS_DOWN (TILE_ROWS / PATCH_ROWS)
+#define ITEMS_ACROSS (TILE_COLS * PARTS / PATCH_COLS)
+#define ITEMS (ITEMS_DOWN * ITEMS_ACROSS)
+
+// A patch is made of WIDTH x WIDTH squares spread over the tile, so that neighbours read neighbouring vectors.
+#define ROW_OF(i) ((i) / WIDTH * ITEMS_DOWN * WIDTH + (i) % WIDTH)
+#define COL_OF(j) ((j) / WIDTH * ITEMS_ACROSS * WIDTH + (j) % WIDTH)
+
+#include "store.cl"
+#include "tiles.cl"
+
+#define PANEL LEFT_PANEL
+#define ROW_VECTORS (PANEL / WIDTH)
+#define PANEL_VECTORS (DEPTH * ROW_VECTORS)
+#define A_VECTORS (TILE_ROWS * DEPTH / WIDTH)
+#define B_VECTORS (TILE_COLS * PARTS * DEPTH / WIDTH)
+#define A_LOADS (A_VECTORS / ITEMS)
+#define B_LOADS (B_VECTORS / ITEMS)
+
+typedef VECTOR(PACKED, WIDTH) lanes;
+
+typedef union {
+    lanes vector;
+    packed_real reals[WIDTH];
+} Lanes;
+
+// Where a stage holds the vector of rows (or columns) that begins at `first`.
+INLINE uint staged(uint first, uint k) { return first / PANEL * PANEL_VECTORS + k * ROW_VECTORS + first % PANEL / WIDTH; }
+
+INLINE void accumulate(packed_pair sums[PATCH_ROWS][PATCH_PAIRS], local const lanes *a, local const lanes *b, uint row,
+                       uint col) {
+    UNROLL for (int k = 0; k < DEPTH; k++) {
+        Lanes from_a[PATCH_ROWS / WIDTH], from_b[PATCH_COLS / WIDTH];
+        UNROLL for (int i = 0; i < PATCH_ROWS; i += WIDTH) from_a[i / WIDTH].vector = a[staged(row + ROW_OF(i), k)];
+        UNROLL for (int j = 0; j < PATCH_COLS; j += WIDTH) from_b[j / WIDTH].vector = b[staged(col + COL_OF(j), k)];
+        UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
+            UNROLL for (int j = 0; j < PATCH_COLS; j += 2) {
+                packed_pair pair = {from_b[j / WIDTH].reals[j % WIDTH], from_b[j / WIDTH].reals[j % WIDTH + 1]};
+                sums[i][j / 2] = from_a[i / WIDTH].reals[i % WIDTH] * pair + sums[i][j / 2];
+            }
+        }
+    }
+}
+
+KERNEL(ITEMS) void multiply(global const packed_real *a, global const packed_real *b, Factors factors,
+                            global number *data, View whole_c, number alpha, number beta) {
+    local lanes stage_a[2][A_VECTORS], stage_b[2][B_VECTORS];
+    View c = slice_of(whole_c);
+    Corner tile = tile_corner(c);
+    int start = slice_start(factors.slice_depth), steps = terms_of_row(factors, tile.top, start) / DEPTH;
+    uint item = get_local_id(0), row = item / ITEMS_ACROSS * WIDTH, col = item % ITEMS_ACROSS * WIDTH;
+
+    // Each work-item fetches from one panel of each factor, so one pointer a factor is enough.
+    uint fetchers_a = PANEL_VECTORS / A_LOADS, fetchers_b = PANEL_VECTORS / B_LOADS;
+    global const lanes *next_a =
+        (global const lanes *)(a + LEFT_START(factors, tile.top / PANEL + item / fetchers_a, c, start));
+    global const lanes *next_b =
+        (global const lanes *)(b + RIGHT_START(factors, tile.left * PARTS / PANEL + item / fetchers_b, c, start));
+    next_a += item % fetchers_a;
+    next_b += item % fetchers_b;
+    uint slot_a = item / fetchers_a * PANEL_VECTORS + item % fetchers_a;
+    uint slot_b = item / fetchers_b * PANEL_VECTORS + item % fetchers_b;
+
+    packed_pair sums[PATCH_ROWS][PATCH_PAIRS];
+    UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_PAIRS; e++) sums[e / PATCH_PAIRS][e % PATCH_PAIRS] = 0;
+    lanes fetched_a[A_LOADS], fetched_b[B_LOADS];
+    UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = next_a[l * fetchers_a];
+    UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = next_b[l * fetchers_b];
+
+    for (int step = 0; step < steps; step++) {
+        UNROLL for (int l = 0; l < A_LOADS; l++) stage_a[step & 1][slot_a + l * fetchers_a] = fetched_a[l];
+        UNROLL for (int l = 0; l < B_LOADS; l++) stage_b[step & 1][slot_b + l * fetchers_b] = fetched_b[l];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (step + 1 < steps) {
+            next_a += PANEL_VECTORS;
+            next_b += PANEL_VECTORS;
+            UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = next_a[l * fetchers_a];
+            UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = next_b[l * fetchers_b];
+        }
+        accumulate(sums, stage_a[step & 1], stage_b[step & 1], row, col);
+    }
+    store_patch(data, c, tile.top + row, tile.left + col / PARTS, alpha, beta, sums);
+}

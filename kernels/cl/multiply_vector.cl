@@ -1,0 +1,61 @@
+// The product for CPUs. One work-item computes a whole tile, DEPTH terms at a time: that much of the tile's B stays
+// in the level 2 cache, that much of one panel of A in level 1, and one patch of sums in vector registers.
+
+#define ROW_OF(i) (i)
+#define COL_OF(j) (j)
+
+#include "store.cl"
+#include "tiles.cl"
+
+#define PATCH_VECTORS (PATCH_COLS / WIDTH)
+#define DOWN (TILE_ROWS / PATCH_ROWS)
+#define ACROSS (TILE_COLS * PARTS / PATCH_COLS)
+
+typedef VECTOR(PACKED, WIDTH) lanes;
+
+typedef union {
+    lanes vectors[PATCH_ROWS * PATCH_VECTORS];
+    packed_pair pairs[PATCH_ROWS][PATCH_PAIRS];
+} Patch;
+
+INLINE void accumulate(Patch *patch, bool fresh, global const packed_real *a, global const lanes *b, int terms) {
+    lanes sums[PATCH_ROWS * PATCH_VECTORS];
+    UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++) sums[e] = 0;
+    for (int done = 0; done < terms; done += DEPTH_STEP) {
+        UNROLL for (int k = 0; k < DEPTH_STEP; k++) {
+            UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++)
+                sums[e] = a[e / PATCH_VECTORS] * b[e % PATCH_VECTORS] + sums[e];
+            a += PATCH_ROWS;
+            b += PATCH_VECTORS;
+        }
+    }
+    if (!fresh) {
+        UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++) sums[e] += patch->vectors[e];
+    }
+    UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++) patch->vectors[e] = sums[e];
+}
+
+KERNEL(1) void multiply(global const packed_real *a, global const packed_real *b, Factors factors, global number *data,
+                        View whole_c, number alpha, number beta) {
+    View c = slice_of(whole_c);
+    Corner tile = tile_corner(c);
+    int start = slice_start(factors.slice_depth);
+    int rows = smaller(TILE_ROWS, c.rows - tile.top), cols = smaller(TILE_COLS, c.cols - tile.left);
+    Patch patches[DOWN][ACROSS];
+
+    for (int done = 0; done < terms_of_row(factors, tile.top + rows - 1, start); done += DEPTH) {
+        for (int down = 0; down * PATCH_ROWS < rows; down++) {
+            int top = tile.top + down * PATCH_ROWS, remaining = terms_of_row(factors, top, start) - done;
+            global const packed_real *panel_a = a + LEFT_START(factors, top / PATCH_ROWS, c, start + done);
+            for (int across = 0; remaining > 0 && across * PATCH_COLS < cols * PARTS; across++) {
+                int left = tile.left + across * PATCH_COLS / PARTS;
+                if (c.structure != GENERAL && (c.lower ? left >= top + PATCH_ROWS : top >= left + PATCH_COLS / PARTS))
+                    continue;
+                global const packed_real *panel_b = b + RIGHT_START(factors, left * PARTS / PATCH_COLS, c, start + done);
+                Patch *patch = &patches[down][across];
+                accumulate(patch, done == 0, panel_a, (global const lanes *)panel_b, smaller(DEPTH, remaining));
+                if (remaining <= DEPTH) store_patch(data, c, top, left, alpha, beta, patch->pairs);
+            }
+        }
+    }
+}

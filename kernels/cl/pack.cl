@@ -1,0 +1,78 @@
+// Copies a factor into its packed form, padded with zeros. A work-group packs PACK_DEPTH of one panel.
+//
+// A complex product becomes a real one with twice the depth and twice the columns (the 1m method):
+//
+//     [ Re a  Im a ] [  Re b  Im b ]  =  [ Re ab  Im ab ]
+//                    [ -Im b  Re b ]
+
+#include "packed.cl"
+#include "view.cl"
+
+// A panel is a sequence of pairs. This is the (row, k) of the first real of a pair; the second is PAIR_GAP rows on.
+#if FRAGMENT_ORDER
+// Each 16 x 4 piece is 32 pairs, in the order of the lanes that hand them to the matrix unit.
+#define PAIR_GAP 8
+INLINE int2 pair_source(uint pair, uint width) {
+    uint lane = pair % 32, piece = pair / 32;
+    return (int2)(piece % (width / 16) * 16 + lane / 4, piece / (width / 16) * 4 + lane % 4);
+}
+#else
+#define PAIR_GAP 1
+INLINE int2 pair_source(uint pair, uint width) { return (int2)(pair % (width / 2) * 2, pair / (width / 2)); }
+#endif
+
+INLINE real real_entry(global const number *data, View view, bool plain, bool expand, uint row, uint k) {
+    int i = expand ? row / PARTS : row, j = k / PARTS;
+    number x = plain ? read_plain(data, view, i, j) : read_element(data, view, i, j);
+    bool second_row = expand && row % PARTS, second_k = k % PARTS;
+    if (second_row == second_k) return real_part(x);
+    return expand && second_k ? -imaginary_part(x) : imaginary_part(x);
+}
+
+INLINE packed_pair real_pair(global const number *data, View view, bool plain, bool expand, int row, int k) {
+    return (packed_pair)(real_entry(data, view, plain, expand, row, k),
+                         real_entry(data, view, plain, expand, row + PAIR_GAP, k));
+}
+
+INLINE void pack(global const number *data, View view, global packed_real *packed, long offset, int pitch,
+                 int width, bool expand) {
+    int depth = ceil_div(view.cols * PARTS, DEPTH_STEP) * DEPTH_STEP, rows = expand ? width / PARTS : width;
+    int chunks = ceil_div(depth, PACK_DEPTH), panels = ceil_div(view.rows, rows);
+    // Consecutive groups read neighbouring memory.
+    int group = get_group_id(0);
+    int panel = is_row_major(view) ? group / chunks : group % panels;
+    int start = (is_row_major(view) ? group % chunks : group / panels) * PACK_DEPTH;
+    int top = panel * rows, left = start / PARTS;
+    global packed_pair *pairs = (global packed_pair *)(packed + offset + ((long)panel * pitch + start) * width);
+
+    if (view.structure != GENERAL && is_plain(mirrored(view), top, left, rows, PACK_DEPTH / PARTS)) {
+        if (view.structure == TRIANGULAR) return;  // no product reads the absent triangle
+        view = mirrored(view);
+    }
+    if (is_plain(view, top, left, rows, PACK_DEPTH / PARTS)) {
+#if ITEMS == 1 && !FRAGMENT_ORDER
+        for (int k = 0; k < PACK_DEPTH; k++)
+            UNROLL for (int row = 0; row < width; row += 2)
+                *pairs++ = real_pair(data, view, true, expand, panel * width + row, start + k);
+#else
+        UNROLL for (int first = 0; first < width / 2 * PACK_DEPTH; first += ITEMS) {
+            int pair = first + get_local_id(0);
+            int2 from = pair_source(pair, width);
+            pairs[pair] = real_pair(data, view, true, expand, panel * width + from.x, start + from.y);
+        }
+#endif
+        return;
+    }
+    for (int pair = get_local_id(0); pair < width / 2 * smaller(PACK_DEPTH, depth - start); pair += ITEMS) {
+        int2 from = pair_source(pair, width);
+        pairs[pair] = real_pair(data, view, false, expand, panel * width + from.x, start + from.y);
+    }
+}
+
+KERNEL(ITEMS) void pack_left(global const number *data, View view, global packed_real *packed, long offset, int pitch) {
+    pack(data, view, packed, offset, pitch, LEFT_PANEL, false);
+}
+
+KERNEL(ITEMS) void pack_right(global const number *data, View view, global packed_real *packed, long offset, int pitch) {
+    pack(data, view, packed, offset, pitch, RIGHT_PANEL, true);
+}

@@ -1,0 +1,31 @@
+// The packed form of a factor: real panels of LEFT_PANEL rows of A or RIGHT_PANEL columns of B, one after the other.
+// A panel is contiguous along k, so any stretch of k is one run of memory.
+
+#include "numbers.cl"
+
+typedef PACKED packed_real;
+typedef VECTOR(PACKED, 2) packed_pair;
+
+// The part of two packed factors that a product uses, as Factors.argument() lays it out. Sizes count reals.
+typedef struct {
+    long left_offset, right_offset;
+    int pitch;        // the room along k that a panel has
+    int depth;        // the length of the sum
+    int slice_depth;  // how much of it one work-group takes
+    int stair;        // if not 0, A is a staircase: each `stair` rows reach `stair` elements further along k
+} Factors;
+
+// How many terms the sums of `row` have from `start` on.
+INLINE int terms_of_row(Factors factors, int row, int start) {
+    int end = factors.stair ? (row / factors.stair + 1) * factors.stair * PARTS : factors.depth;
+    return smaller(end - start, factors.slice_depth);
+}
+
+// A tile that overhangs the last panel reads that panel again. Those sums are never stored.
+INLINE long panel_start(Factors factors, int width, int panel, int extent, int k) {
+    return ((long)smaller(panel, (extent - 1) / width) * factors.pitch + k) * width;
+}
+
+#define LEFT_START(factors, panel, c, k) (factors.left_offset + panel_start(factors, LEFT_PANEL, panel, c.rows, k))
+#define RIGHT_START(factors, panel, c, k) \
+    (factors.right_offset + panel_start(factors, RIGHT_PANEL, panel, c.cols * PARTS, k))

@@ -1,0 +1,63 @@
+// Reading and writing the elements of a matrix, whatever its strides and structure.
+
+#include "numbers.cl"
+
+enum { GENERAL, SYMMETRIC, HERMITIAN, TRIANGULAR };
+
+// A Block without its buffer, as Block.argument() lays it out.
+typedef struct {
+    long offset, row_stride, col_stride;
+    int rows, cols, conjugated, structure, lower, unit;
+} View;
+
+INLINE long position(View view, int i, int j) { return view.offset + i * view.row_stride + j * view.col_stride; }
+
+INLINE bool is_row_major(View view) {
+    return view.col_stride * view.col_stride <= view.row_stride * view.row_stride;
+}
+
+// Whether (i, j) is an element that the buffer holds.
+INLINE bool is_stored(View view, int i, int j) {
+    if (i >= view.rows || j >= view.cols) return false;
+    if (view.structure == GENERAL) return true;
+    return i == j ? !view.unit : (i > j) == (view.lower != 0);
+}
+
+// Whether a rectangle is all stored and off any special diagonal, so that its elements need no guards.
+INLINE bool is_plain(View view, int top, int left, int rows, int cols) {
+    if (rows > view.rows - top || cols > view.cols - left) return false;
+    return view.structure == GENERAL || (view.lower ? top >= left + cols : left >= top + rows);
+}
+
+INLINE View mirrored(View view) {
+    View mirror = view;
+    mirror.row_stride = view.col_stride;
+    mirror.col_stride = view.row_stride;
+    mirror.lower = !view.lower;
+    mirror.conjugated = view.conjugated != (view.structure == HERMITIAN);
+    return mirror;
+}
+
+INLINE number read_plain(global const number *data, View view, int i, int j) {
+    number x = data[position(view, i, j)];
+    return view.conjugated ? conjugate(x) : x;
+}
+
+// The value of any element: zero beyond the edges and in the absent triangle.
+INLINE number read_element(global const number *data, View view, int i, int j) {
+    if (i >= view.rows || j >= view.cols) return 0;
+    if (is_stored(view, i, j)) {
+        number x = read_plain(data, view, i, j);
+        return view.structure == HERMITIAN && i == j ? from_real(real_part(x)) : x;
+    }
+    if (i == j) return from_real(1);
+    if (view.structure == TRIANGULAR) return 0;
+    return read_plain(data, mirrored(view), i, j);
+}
+
+// element = term + beta element, if it is stored. A beta of zero does not read it.
+INLINE void update_element(global number *data, View view, int i, int j, number term, number beta) {
+    if (!is_stored(view, i, j)) return;
+    if (!equals_real(beta, 0)) term += scaled(beta, read_element(data, view, i, j));
+    data[position(view, i, j)] = view.structure == HERMITIAN && i == j ? from_real(real_part(term)) : term;
+}

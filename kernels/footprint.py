@@ -1,0 +1,105 @@
+"""How a step is cut into work-groups, and the memory that this takes. Pure arithmetic."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from blasgraph.kernels.block import Side
+from blasgraph.kernels.recipe import Packing, Recipe, Tiling, ceil_div, round_up
+
+_DIRECT_RESIDENTS = 4
+_SLICE_STEP = 32  # a multiple of every kernel's step along k
+_SHORTEST_SLICE = 512  # terms; summing shorter slices would cost about as much as computing them
+
+
+class Grid(NamedTuple):
+    """The work-groups of one product: `tiles` of C, each computed in `slices` of k that are `slice_depth` long."""
+
+    tiling: Tiling | None  # None for the direct kernel
+    tiles: int
+    slices: int
+    slice_depth: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    recipe: Recipe
+    parts: int  # reals in an element
+    itemsize: int
+    compute_units: int
+    always_packs: bool = False
+
+    @property
+    def packing(self) -> Packing:
+        assert self.recipe.packing, "the direct family packs nothing"
+        return self.recipe.packing
+
+    @property
+    def sides_alike(self) -> bool:
+        """Whether packing a matrix as the left and as the right factor writes the same bytes."""
+        packing = self.recipe.packing
+        return packing is not None and self.parts == 1 and packing.left_panel == packing.right_panel
+
+    @property
+    def packed_itemsize(self) -> int:
+        return 8 if self.recipe.family == "tensor" else self.itemsize // self.parts
+
+    @property
+    def direct_tile(self) -> int:
+        """Two tiles of complex128 at 32 a side would exceed the 32 KiB of local memory that every device has."""
+        return 16 if self.itemsize == 16 else 32
+
+    def packs(self, m: int, n: int, k: int) -> bool:
+        """Whether a product repays two more launches and a copy of each factor."""
+        if self.recipe.packing is None:
+            return False
+        thinnest, smallest = (4, 80**3) if self.recipe.items == 1 else (24, 320**3)
+        return self.always_packs or (min(m, n) >= thinnest and m * n * k >= smallest)
+
+    def panel(self, side: Side) -> int:
+        return self.packing.left_panel if side == "left" else self.packing.right_panel
+
+    def panels(self, side: Side, extent: int) -> int:
+        return ceil_div(extent * (1 if side == "left" else self.parts), self.panel(side))
+
+    def padded_depth(self, depth: int) -> int:
+        return round_up(depth * self.parts, self.packing.depth_step)
+
+    def pitch(self, depth: int) -> int:
+        """The room along k that a panel has: an odd number of steps, or all panels would fall in the same cache sets."""
+        step = self.packing.depth_step
+        return (self.padded_depth(depth) // step | 1) * step
+
+    def packed_bytes(self, side: Side, extent: int, depth: int) -> int:
+        reals = self.panels(side, extent) * self.panel(side) * self.pitch(depth)
+        return round_up(reals * self.packed_itemsize, 128)
+
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int) -> int:
+        if kind in ("trsm", "trmm"):
+            if not self.packs_triangle(m, n):
+                return 0
+            return self.packed_bytes("left", m, m) + self.packed_bytes("right", n, m)
+        slices = self.grid(m, n, k, kind == "syrk", self.packs(m, n, k)).slices
+        return slices * m * n * self.itemsize if slices > 1 else 0
+
+    def packs_triangle(self, m: int, n: int) -> bool:
+        """Whether the products between the leaves of a trsm or trmm use packed factors."""
+        return m > self.recipe.leaf and self.packs(m, n, m // 2)
+
+    def grid(self, m: int, n: int, k: int, triangle: bool, packed: bool, may_slice: bool = True) -> Grid:
+        most_slices = max(1, k // _SHORTEST_SLICE) if may_slice else 1
+
+        def cut(tiling: Tiling | None, rows: int, cols: int, residents: int) -> Grid:
+            down = ceil_div(m, rows)
+            tiles = down * (down + 1) // 2 * (rows // cols) if triangle else down * ceil_div(n, cols)
+            slices = max(1, min(most_slices, self.compute_units * residents // tiles))
+            slice_depth = round_up(ceil_div(k, slices), _SLICE_STEP)
+            return Grid(tiling, tiles, ceil_div(k, slice_depth), slice_depth)
+
+        if not packed:
+            return cut(None, self.direct_tile, self.direct_tile, 1 if self.recipe.items == 1 else _DIRECT_RESIDENTS)
+        large, thin = self.packing.large, self.packing.thin
+        grid = cut(large, large.rows, large.cols // self.parts, large.residents)
+        busy = grid.tiles * grid.slices >= 0.8 * self.compute_units * large.residents
+        if busy and m > thin.rows and n * self.parts > thin.cols:
+            return grid
+        return cut(thin, thin.rows, thin.cols // self.parts, thin.residents)

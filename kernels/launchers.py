@@ -1,0 +1,32 @@
+"""All launchers of one device and precision, behind one object."""
+
+from blasgraph.kernels.elementwise import Elementwise
+from blasgraph.kernels.footprint import Footprint
+from blasgraph.kernels.products import Products
+from blasgraph.kernels.programs import Compiler
+from blasgraph.kernels.recipe import Recipe
+from blasgraph.kernels.triangular import Triangular
+
+
+class Kernels:
+    """Each launcher takes an in-order queue and returns events in order, its first and its last among them.
+
+    None waits on the host or allocates a buffer. `scratch` must have the bytes that `footprint.scratch_bytes` asks
+    for. One thread at a time may use the object.
+    """
+
+    def __init__(self, compiler: Compiler, recipe: Recipe, always_packs: bool = False) -> None:
+        dtype = compiler.dtype
+        parts = 2 if dtype.kind == "c" else 1
+        self.family: str = recipe.family
+        self.footprint = Footprint(recipe, parts, dtype.itemsize, compiler.device.max_compute_units, always_packs)
+
+        elementwise = Elementwise(compiler, recipe.items)
+        products = Products(compiler, self.footprint, elementwise)
+        triangular = Triangular(compiler, self.footprint, products)
+        self.pack = products.pack
+        self.multiply = products.multiply
+        self.trsm = triangular.trsm
+        self.trmm = triangular.trmm
+        self.scale = elementwise.scale
+        self.row_norms = elementwise.row_norms

@@ -1,0 +1,39 @@
+"""Choosing the kernels for a device."""
+
+import logging
+import os
+from typing import get_args
+
+import numpy as np
+import numpy.typing as npt
+import pyopencl as cl
+
+from blasgraph.kernels.families import default_recipes, suitable_families
+from blasgraph.kernels.launchers import Kernels
+from blasgraph.kernels.programs import Compiler, KernelError
+from blasgraph.kernels.recipe import Family
+from blasgraph.kernels.selfcheck import check
+
+logger = logging.getLogger(__name__)
+
+
+def load_kernels(context: cl.Context, device: cl.Device, dtype: npt.DTypeLike, family: str | None = None) -> Kernels:
+    """The best kernels that build and give right answers on the device. Raises `KernelError` if there are none.
+
+    `family`, or else the variable BLASGRAPH_FAMILY, sends every product through that family if the device can run it.
+    """
+    forced = family or os.environ.get("BLASGRAPH_FAMILY")
+    if forced and forced not in get_args(Family):
+        raise ValueError(f"unknown kernel family {forced!r}: choose from {', '.join(get_args(Family))}")
+    compiler = Compiler(context, device, np.dtype(dtype))
+    failure = None
+    for name in sorted(suitable_families(device), key=lambda name: name != forced):
+        for recipe in default_recipes(device, compiler.dtype, name):
+            try:
+                check(compiler, recipe)
+            except KernelError as error:
+                logger.warning("passing over %s kernels for %s: %s", name, compiler.dtype, error)
+                failure = error
+            else:
+                return Kernels(compiler, recipe, always_packs=name == forced)
+    raise KernelError(f"no {compiler.dtype} kernels work on {device.name}: {failure}") from failure

@@ -1,0 +1,155 @@
+"""Launchers that pack factors and multiply them."""
+
+import functools
+import struct
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.kernels.block import Block, Packed, Side
+from blasgraph.kernels.elementwise import Elementwise
+from blasgraph.kernels.footprint import Footprint, Grid
+from blasgraph.kernels.programs import Compiler, Defines, Kernel, WaitFor
+from blasgraph.kernels.recipe import Tiling, ceil_div
+
+_SOURCES = {"tensor": "multiply_tensor.cl", "local-memory": "multiply_local.cl", "vector": "multiply_vector.cl"}
+_FACTORS = struct.Struct("2q4i")
+
+
+class Panels(NamedTuple):
+    """Part of a packed factor: the panels from `offset` on, which are `pitch` deep. Both count reals."""
+
+    buffer: cl.Buffer
+    offset: int
+    pitch: int
+
+
+class Products:
+    def __init__(self, compiler: Compiler, footprint: Footprint, elementwise: Elementwise) -> None:
+        self._compiler, self._footprint, self._elementwise = compiler, footprint, elementwise
+        self.grid = functools.lru_cache(maxsize=256)(footprint.grid)
+        self._direct = _direct_kernel(compiler, footprint)
+        if packing := footprint.recipe.packing:
+            items = footprint.recipe.items
+            self._pack_depth = 64 if items == 1 else 32
+            defines = {**_layout_defines(footprint), "ITEMS": items, "PACK_DEPTH": self._pack_depth}
+            self._pack = {
+                side: compiler.kernel("pack.cl", f"pack_{side}", items, defines) for side in ("left", "right")
+            }
+            self._large = _packed_kernel(compiler, footprint, packing.large)
+            self._thin = _packed_kernel(compiler, footprint, packing.thin)
+
+    def pack(
+        self, queue: cl.CommandQueue, side: Side, source: Block, target: cl.Buffer, wait_for: WaitFor
+    ) -> list[cl.Event]:
+        """Packs a factor. `source` is extent x depth: A itself on the left, and the transpose of B on the right."""
+        return [self.pack_into(queue, side, source, Panels(target, 0, self._footprint.pitch(source.cols)), wait_for)]
+
+    def pack_into(
+        self, queue: cl.CommandQueue, side: Side, source: Block, target: Panels, wait_for: WaitFor
+    ) -> cl.Event:
+        chunks = ceil_div(self._footprint.padded_depth(source.cols), self._pack_depth)
+        groups = (self._footprint.panels(side, source.rows) * chunks, 1)
+        arguments = source.buffer, source.argument(), target.buffer, np.int64(target.offset), target.pitch
+        return self._pack[side](queue, groups, wait_for, *arguments)
+
+    def multiply(
+        self,
+        queue: cl.CommandQueue,
+        alpha: complex,
+        a: Block | Packed,
+        b: Block | Packed,
+        beta: complex,
+        c: Block,
+        scratch: cl.Buffer | None,
+        wait_for: WaitFor,
+    ) -> list[cl.Event]:
+        """c = alpha a b + beta c, from two packed factors or two blocks. A c with a structure gets one triangle."""
+        depth = a.depth if isinstance(a, Packed) else a.cols
+        grid = self.grid(c.rows, c.cols, depth, c.structure != "general", isinstance(a, Packed), scratch is not None)
+        if scratch is None or grid.slices == 1:
+            return [self._launch(queue, grid, alpha, a, b, beta, c, wait_for)]
+        partial = c._replace(buffer=scratch, offset=0, row_stride=c.cols, col_stride=1)
+        first = self._launch(queue, grid, 1, a, b, 0, partial, wait_for)
+        partial = partial.window(0, 0, c.rows, c.cols)
+        return [first, self._elementwise.sum_layers(queue, alpha, partial, grid.slices, beta, c, None)]
+
+    def multiply_panels(
+        self,
+        queue: cl.CommandQueue,
+        grid: Grid,
+        alpha: complex,
+        a: Panels,
+        b: Panels,
+        depth: int,
+        beta: complex,
+        c: Block,
+        wait_for: WaitFor,
+        stair: int = 0,
+    ) -> cl.Event:
+        """The product of parts of packed factors. `Factors` in packed.cl explains `stair`."""
+        footprint, scalar = self._footprint, self._compiler.scalar
+        slice_depth = grid.slice_depth * footprint.parts
+        factors = _FACTORS.pack(a.offset, b.offset, a.pitch, footprint.padded_depth(depth), slice_depth, stair)
+        kernel = self._large if grid.tiling is footprint.packing.large else self._thin
+        arguments = a.buffer, b.buffer, factors, c.buffer, c.argument(), scalar(alpha), scalar(beta)
+        return kernel(queue, (grid.tiles, grid.slices), wait_for, *arguments)
+
+    def _launch(
+        self,
+        queue: cl.CommandQueue,
+        grid: Grid,
+        alpha: complex,
+        a: Block | Packed,
+        b: Block | Packed,
+        beta: complex,
+        c: Block,
+        wait_for: WaitFor,
+    ) -> cl.Event:
+        if isinstance(a, Packed):
+            pitch = self._footprint.pitch(a.depth)
+            left, right = Panels(a.buffer, 0, pitch), Panels(b.buffer, 0, pitch)
+            return self.multiply_panels(queue, grid, alpha, left, right, a.depth, beta, c, wait_for)
+        assert isinstance(b, Block), "both factors are packed, or neither"
+        scalar = self._compiler.scalar
+        factors = a.buffer, a.argument(), b.buffer, b.argument(), grid.slice_depth
+        result = c.buffer, c.argument(), scalar(alpha), scalar(beta)
+        return self._direct(queue, (grid.tiles, grid.slices), wait_for, *factors, *result)
+
+
+def _direct_kernel(compiler: Compiler, footprint: Footprint) -> Kernel:
+    items = footprint.recipe.items
+    tile = footprint.direct_tile
+    strip = 16 if items == 1 else 4
+    items = min(items, tile * tile // strip)
+    defines = {"ITEMS": items, "TILE_ROWS": tile, "TILE_COLS": tile, "STRIP": strip}
+    return compiler.kernel("multiply_direct.cl", "multiply", items, defines)
+
+
+def _layout_defines(footprint: Footprint) -> Defines:
+    packing, double = footprint.packing, footprint.packed_itemsize == 8
+    return {
+        "PACKED": "double" if double else "float",
+        "USES_DOUBLE": int(double),
+        "LEFT_PANEL": packing.left_panel,
+        "RIGHT_PANEL": packing.right_panel,
+        "DEPTH_STEP": packing.depth_step,
+        "FRAGMENT_ORDER": int(footprint.recipe.family == "tensor"),
+    }
+
+
+def _packed_kernel(compiler: Compiler, footprint: Footprint, tiling: Tiling) -> Kernel:
+    family = footprint.recipe.family
+    defines = {
+        **_layout_defines(footprint),
+        "HOPPER": int(footprint.packing.hopper),
+        "TILE_ROWS": tiling.rows,
+        "TILE_COLS": tiling.cols // footprint.parts,
+        "DEPTH": tiling.depth,
+        "PATCH_ROWS": tiling.patch_rows,
+        "PATCH_COLS": tiling.patch_cols,
+        "WIDTH": tiling.width,
+        "STAGES": tiling.stages,
+    }
+    return compiler.kernel(_SOURCES[family], "multiply", 1 if family == "vector" else tiling.patches, defines)

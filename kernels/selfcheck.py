@@ -1,0 +1,65 @@
+"""A small product with an exact answer, which guards against drivers that miscompile a kernel."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyopencl as cl
+
+from blasgraph.kernels.block import Block, Packed, Side
+from blasgraph.kernels.cache import Store, fingerprint
+from blasgraph.kernels.launchers import Kernels
+from blasgraph.kernels.programs import Compiler, KernelError, identity, sources_fingerprint
+from blasgraph.kernels.recipe import Recipe
+
+_SHAPE = 133, 70, 101  # ragged, taller than a GPU's tile, and deep enough to go round a ring of stages
+_passed = Store("checked")
+
+
+def check(compiler: Compiler, recipe: Recipe) -> None:
+    """Raises `KernelError` unless the recipe's products are right. A pass is remembered for the device."""
+    name = fingerprint(identity(compiler.device), sources_fingerprint(), compiler.dtype.name, recipe)
+    if _passed.get(name) is not None:
+        return
+    try:
+        for variant in _one_tiling_each(recipe):
+            _check_product(compiler, Kernels(compiler, variant, always_packs=True))
+    except cl.Error as error:
+        raise KernelError(f"a product fails on {compiler.device.name}: {error}") from error
+    _passed.put(name, b"")
+
+
+def _one_tiling_each(recipe: Recipe) -> list[Recipe]:
+    if not (packing := recipe.packing):
+        return [recipe]
+    return [replace(recipe, packing=replace(packing, large=one, thin=one)) for one in {packing.large, packing.thin}]
+
+
+def _check_product(compiler: Compiler, kernels: Kernels) -> None:
+    m, n, k = _SHAPE
+    random = np.random.default_rng(0)
+    queue = cl.CommandQueue(compiler.context, compiler.device)
+
+    def integers(rows: int, cols: int) -> tuple[npt.NDArray[Any], Block]:
+        reals = random.integers(-3, 4, (rows, cols * kernels.footprint.parts))
+        array = reals.astype(np.finfo(compiler.dtype).dtype).view(compiler.dtype)
+        buffer = cl.Buffer(compiler.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
+        return array, Block(buffer, 0, rows, cols, cols, 1)
+
+    def factor(side: Side, block: Block) -> Block | Packed:
+        if not kernels.footprint.packs(m, n, k):
+            return block
+        source = block if side == "left" else block.transposed()
+        size = kernels.footprint.packed_bytes(side, source.rows, k)
+        target = cl.Buffer(compiler.context, cl.mem_flags.READ_WRITE, size)
+        kernels.pack(queue, side, source, target, None)
+        return Packed(target, k)
+
+    (a, block_a), (b, block_b), (c, block_c) = integers(m, k), integers(k, n), integers(m, n)
+    left, right = factor("left", block_a), factor("right", block_b)
+    kernels.multiply(queue, 2, left, right, -3, block_c, None, None)
+    result = np.empty_like(c)
+    cl.enqueue_copy(queue, result, block_c.buffer)
+    if not np.array_equal(result, 2 * a @ b - 3 * c):
+        raise KernelError(f"a product gives a wrong answer on {compiler.device.name}")

@@ -1,0 +1,54 @@
+import functools
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from blasgraph.kernels import load_kernels, suitable_families
+from tests.kernels.rig import Rig
+
+DTYPES = ["float32", "float64", "complex64", "complex128"]
+
+
+@functools.cache
+def open_context() -> cl.Context:
+    """On a GPU if there is one."""
+    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    device = max(devices, key=lambda device: bool(device.type & cl.device_type.GPU))
+    return cl.Context([device])
+
+
+def open_queue() -> cl.CommandQueue:
+    return cl.CommandQueue(open_context())
+
+
+@functools.cache
+def forced_kernels(family, dtype):
+    queue = open_queue()
+    if family not in suitable_families(queue.device):
+        pytest.skip(f"{queue.device.name} cannot run the {family} family")
+    if np.finfo(dtype).bits == 64 and not queue.device.double_fp_config:
+        pytest.skip(f"{queue.device.name} has no float64")
+    kernels = load_kernels(queue.context, queue.device, dtype, family)
+    assert kernels.family == family
+    return kernels
+
+
+@pytest.fixture
+def queue():
+    return open_queue()
+
+
+@pytest.fixture(params=DTYPES)
+def dtype(request):
+    return np.dtype(request.param)
+
+
+@pytest.fixture(params=["tensor", "local-memory", "vector", "direct"])
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def rig(queue, family, dtype):
+    return Rig(queue, forced_kernels(family, dtype), dtype)

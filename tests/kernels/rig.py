@@ -1,0 +1,110 @@
+"""Puts matrices on a device among canaries, and runs launchers on them the way the executor does."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.kernels import Block, Kernels, Packed
+
+CANARY = -777
+
+
+def stored_mask(block: Block) -> np.ndarray:
+    everything = np.ones((block.rows, block.cols), bool)
+    if block.structure == "general":
+        return everything
+    return np.tril(everything, -block.unit) if block.lower else np.triu(everything, block.unit)
+
+
+@dataclass
+class Operand:
+    block: Block
+    value: np.ndarray  # what the block means, in complex128
+    memory: np.ndarray  # the buffer as it was uploaded
+
+    def positions(self) -> np.ndarray:
+        i, j = np.indices(self.value.shape)
+        return self.block.offset + i * self.block.row_stride + j * self.block.col_stride
+
+
+class Rig:
+    def __init__(self, queue: cl.CommandQueue, kernels: Kernels, dtype: np.dtype) -> None:
+        self.queue, self.kernels, self.dtype = queue, kernels, dtype
+        self.random = np.random.default_rng(0)
+        self.epsilon = np.finfo(dtype).eps
+
+    def scalar(self, value: complex) -> complex:
+        return value if self.dtype.kind == "c" else value.real
+
+    def values(self, rows: int, cols: int) -> np.ndarray:
+        real, imaginary = self.random.uniform(-1, 1, (2, rows, cols))
+        return self.scalar(real + 1j * imaginary).astype(self.dtype)
+
+    def upload(self, memory: np.ndarray) -> cl.Buffer:
+        return cl.Buffer(self.queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=memory)
+
+    def garbage(self, size: int) -> cl.Buffer | None:
+        return self.upload(np.full(size, 0xFF, np.uint8)) if size else None
+
+    def input(self, values, order="C", **flags) -> Operand:
+        """All that must not be read is NaN."""
+        return self._place(values, order, np.nan, flags)
+
+    def output(self, values, order="C", **flags) -> Operand:
+        """All that must not be written is a canary."""
+        return self._place(values, order, CANARY, flags)
+
+    def _place(self, values, order, filler, flags) -> Operand:
+        values = np.array(values, self.dtype)
+        rows, cols = values.shape
+        # "C" and "F" have an odd offset. "aligned" lets kernels store pairs in one access.
+        offset, *strides = {"C": (3, cols + 3, 1), "F": (5, 1, rows + 2), "aligned": (2, cols + 2 + cols % 2, 1)}[order]
+        memory = np.full(offset + rows * strides[0] + cols * strides[1], filler, self.dtype)
+        block = Block(None, offset, rows, cols, *strides, **flags)
+        operand = Operand(block, _meaning(values, block), memory)
+        memory[operand.positions()[stored_mask(block)]] = values[stored_mask(block)]
+        operand.block = block._replace(buffer=self.upload(memory))
+        return operand
+
+    def result(self, operand: Operand) -> np.ndarray:
+        """The stored elements, zero elsewhere, after making sure that nothing else in the buffer changed."""
+        memory = np.empty_like(operand.memory)
+        cl.enqueue_copy(self.queue, memory, operand.block.buffer)
+        stored, positions = stored_mask(operand.block), operand.positions()
+        others = np.ones(memory.size, bool)
+        others[positions[stored]] = False
+        np.testing.assert_array_equal(memory[others], operand.memory[others])
+        return np.where(stored, memory[positions], 0)
+
+    def assert_close(self, operand: Operand, expected: np.ndarray, bound) -> None:
+        """`bound` is the error allowed in each element, in units of epsilon."""
+        error = abs(self.result(operand) - np.where(stored_mask(operand.block), expected, 0))
+        assert (error <= bound * self.epsilon).all(), f"worst error {np.max(error / self.epsilon):.3g} epsilon"
+
+    def multiply(self, alpha, a: Block, b: Block, beta, c: Block) -> list[cl.Event]:
+        footprint, shape = self.kernels.footprint, (c.rows, c.cols, a.cols)
+        if footprint.packs(*shape):
+            a, b = self.pack("left", a), self.pack("right", b.transposed())
+        scratch = self.garbage(footprint.scratch_bytes("gemm" if c.structure == "general" else "syrk", *shape))
+        return self.kernels.multiply(self.queue, alpha, a, b, beta, c, scratch, None)
+
+    def pack(self, side, source: Block) -> Packed:
+        target = self.garbage(self.kernels.footprint.packed_bytes(side, source.rows, source.cols))
+        self.kernels.pack(self.queue, side, source, target, None)
+        return Packed(target, source.cols)
+
+    def triangular(self, kind: str, alpha, a: Block, b: Block) -> list[cl.Event]:
+        scratch = self.garbage(self.kernels.footprint.scratch_bytes(kind, b.rows, b.cols, b.rows))
+        return getattr(self.kernels, kind)(self.queue, alpha, a, b, scratch, None)
+
+
+def _meaning(values: np.ndarray, block: Block) -> np.ndarray:
+    meaning = np.where(stored_mask(block), values, 0).astype(complex)
+    if block.structure in ("symmetric", "hermitian"):
+        mirror = meaning.T.conj() if block.structure == "hermitian" else meaning.T
+        meaning = meaning + mirror
+        meaning[np.diag_indices(block.rows)] /= 2
+    if block.unit:
+        np.fill_diagonal(meaning, 1)
+    return meaning.conj() if block.conjugated else meaning
