@@ -7,6 +7,7 @@ from blasgraph.kernels.footprint import Footprint
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.loading import load_kernels
 from blasgraph.kernels.programs import KernelError
+from blasgraph.kernels.tuner import TuningResult, tune
 
 __all__ = [
     "Block",
@@ -16,8 +17,10 @@ __all__ = [
     "Packed",
     "Side",
     "Structure",
+    "TuningResult",
     "cache_directory",
     "load_kernels",
     "suitable_families",
+    "tune",
     "write_atomically",
 ]

@@ -9,7 +9,7 @@ Structure = Literal["general", "symmetric", "hermitian", "triangular"]
 Side = Literal["left", "right"]
 
 _STRUCTURE_CODES = {structure: code for code, structure in enumerate(get_args(Structure))}
-_VIEW = struct.Struct("3q6i")
+_VIEW = struct.Struct("3q7i4x")
 
 
 class Block(NamedTuple):
@@ -55,7 +55,7 @@ class Block(NamedTuple):
         """The `View` of view.cl."""
         _, offset, rows, cols, row_stride, col_stride, conjugated, structure, lower, unit = self
         code = _STRUCTURE_CODES[structure]
-        return _VIEW.pack(offset, row_stride, col_stride, rows, cols, conjugated, code, lower, unit)
+        return _VIEW.pack(offset, row_stride, col_stride, rows, cols, conjugated, code, lower, unit, self.row_major)
 
 
 class Packed(NamedTuple):

@@ -9,78 +9,107 @@ import pyopencl as cl
 
 from blasgraph.kernels.recipe import Packing, Recipe, Tiling
 
-# The compute capabilities whose float64 matrix units are fast. GeForce cards have slow ones.
+# The compute capabilities whose float64 matrix units are fast, and the local memory that their kernels may declare.
 _AMPERE, _HOPPER = (8, 0), (9, 0)
-_GROUP_ITEMS, _FEWEST_GROUP_ITEMS = 256, 32
+_TENSOR_LOCAL_BYTES = {_AMPERE: 160 << 10, _HOPPER: 200 << 10}
+
+_MOST_GROUP_ITEMS, _FEWEST_GROUP_ITEMS = 256, 64
+_GPU_LEAF, _CPU_LEAF = 128, 48  # multiples of a GPU's tile rows, and of a CPU's patch rows
 
 
 def suitable_families(device: cl.Device) -> list[str]:
     """The families that the device can run, best first."""
-    families = ["tensor"] if _compute_capability(device) in (_AMPERE, _HOPPER) else []
-    if device.type & cl.device_type.CPU:
-        families.append("vector")
-    if device.max_work_group_size >= _FEWEST_GROUP_ITEMS:
-        families.insert(0 if _is_simulator(device) else len(families), "local-memory")
-    return [*families, "direct"]
+    suits = {
+        "tensor": _compute_capability(device) in _TENSOR_LOCAL_BYTES,
+        "vector": _is_cpu(device),
+        "local-memory": device.max_work_group_size >= _FEWEST_GROUP_ITEMS,
+        "direct": True,
+    }
+    return [family for family in suits if suits[family]]
 
 
-def default_recipes(device: cl.Device, dtype: np.dtype[Any], family: str) -> Iterator[Recipe]:
-    """The recipes to try on a device that was never tuned, best first."""
-    if family == "tensor":
-        if _compute_capability(device) == _HOPPER:
-            yield Recipe("tensor", _GROUP_ITEMS, 128, _HOPPER_PACKING)
-        yield Recipe("tensor", _GROUP_ITEMS, 128, _AMPERE_PACKING)
-    elif family == "local-memory":
-        for tiling in _local_tilings(device, dtype):
-            yield local_recipe(device, dtype, tiling)
-    elif family == "vector":
-        yield vector_recipe(device, dtype)
-    else:
-        solo = "local-memory" not in suitable_families(device)[:2] or suitable_families(device)[0] == "vector"
-        yield Recipe("direct", 1 if solo else _group_items(device), 64)
-
-
-_HOPPER_PACKING = Packing(
-    64, 64, 16, Tiling(128, 128, 16, 8, 8, stages=6), Tiling(64, 64, 16, 4, 8, stages=4, residents=2), True
-)
-_AMPERE_PACKING = Packing(
-    64, 64, 16, Tiling(128, 128, 16, 8, 8, stages=4), Tiling(64, 64, 16, 4, 8, stages=4, residents=2)
-)
-
-
-def _local_tilings(device: cl.Device, dtype: np.dtype[Any]) -> Iterator[Tiling]:
+def recipes(device: cl.Device, dtype: np.dtype[Any], family: str) -> list[Recipe]:
+    """All that the tuner tries of a family. The first is the default, and the last asks least of the device."""
     real_size = np.finfo(dtype).bits // 8
+    group_items = min(_MOST_GROUP_ITEMS, 1 << (device.max_work_group_size.bit_length() - 1))
+    if family == "tensor":
+        return [Recipe("tensor", group_items, _GPU_LEAF, packing) for packing in _tensor_packings(device)]
+    if family == "local-memory":
+        return [Recipe("local-memory", group_items, _GPU_LEAF, one) for one in _local_packings(device, real_size)]
+    if family == "vector":
+        return [Recipe("vector", 1, _CPU_LEAF, packing) for packing in _vector_packings(device, real_size)]
+    if _is_cpu(device) or group_items < _FEWEST_GROUP_ITEMS:
+        return [Recipe("direct", 1, _CPU_LEAF)]
+    return [Recipe("direct", group_items, _GPU_LEAF)]
+
+
+def thin_variants(recipe: Recipe) -> list[Recipe]:
+    """The recipe, and then the same with each other tiling for thin steps that reads the same packed layout."""
+    if not (packing := recipe.packing):
+        return [recipe]
+    thin = packing.thin
+    if recipe.family == "tensor":
+        others = [replace(thin, patch_rows=2), replace(thin, stages=3, residents=3)]
+    elif recipe.family == "local-memory":
+        others = [replace(thin, rows=64, patch_rows=8), replace(thin, depth=8)]
+    else:
+        others = [replace(thin, rows=2 * thin.rows), replace(thin, depth=thin.depth // 2)]
+    return [recipe, *(replace(recipe, packing=replace(packing, thin=other)) for other in others)]
+
+
+def _tensor_packings(device: cl.Device) -> Iterator[Packing]:
+    """Hopper's first was measured best on the H100 and the H200. Hopper can run Ampere's instructions too."""
+    capability = _compute_capability(device)
+    assert capability
+    thin = Tiling(64, 64, 16, 4, 8, stages=4, residents=2)
+    for hopper in [True, False] if capability == _HOPPER else [False]:
+        for large in (
+            Tiling(128, 128, 32, 8, 8, stages=3),
+            Tiling(128, 128, 16, 8, 8, stages=4),
+            Tiling(128, 128, 16, 4, 8, stages=4),
+            Tiling(128, 64, 16, 8, 8, stages=3, residents=2),
+        ):
+            if large.local_reals * 8 <= _TENSOR_LOCAL_BYTES[capability]:
+                yield Packing(64, 64, large.depth, large, thin, hopper)
+
+
+def _local_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
     width = 16 // real_size
-    for side, patch in ((128, 8), (64, 4), (32, 4)):
-        tiling = Tiling(side, side, 8, patch, patch, width, residents=2)
-        if tiling.patches <= device.max_work_group_size and 4 * side * 8 * real_size <= device.local_mem_size:
-            if side * 8 // width < tiling.patches:
-                tiling = replace(tiling, depth=16)
-            yield tiling
+    thin = Tiling(32, 32, 16, 4, 4, width, residents=8)
+    for rows, cols, depth, patch_rows, patch_cols, images in (
+        (128, 128, 8, 8, 8, False),
+        (128, 64, 16, 8, 8, False),
+        (64, 64, 16, 4, 4, False),
+        (128, 128, 8, 8, 8, True),
+        (64, 64, 16, 4, 4, True),
+        (128, 128, 16, 8, 8, False),
+        (128, 64, 16, 8, 4, False),
+        (64, 64, 8, 8, 8, False),
+        (64, 32, 16, 8, 4, False),
+        (32, 32, 16, 4, 4, False),
+    ):
+        large = Tiling(rows, cols, depth, patch_rows, patch_cols, width, residents=2, images=images)
+        fits = large.patches <= device.max_work_group_size and large.local_reals * real_size <= device.local_mem_size
+        if fits and (device.image_support or not images):
+            yield Packing(32, 32, 16, large, thin)
 
 
-def local_recipe(device: cl.Device, dtype: np.dtype[Any], large: Tiling) -> Recipe:
-    thin = Tiling(32, 32, 16, 4, 4, large.width, residents=8)
-    return Recipe("local-memory", _group_items(device), 128, Packing(32, 32, 16, large, thin))
-
-
-def vector_recipe(device: cl.Device, dtype: np.dtype[Any]) -> Recipe:
+def _vector_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
+    """A patch takes three quarters of the registers: AVX2 has 16, and NEON and AVX-512 have 32."""
     vector_bytes = min(64, max(16, 4 * device.native_vector_width_float))
-    width = vector_bytes // (np.finfo(dtype).bits // 8)
-    rows, vectors = {16: (6, 4), 32: (6, 2), 64: (12, 2)}[vector_bytes]
-    large = Tiling(192, 96, 256, rows, vectors * width, width, residents=2)
-    return Recipe("vector", 1, 48, Packing(rows, vectors * width, 4, large, replace(large, rows=96)))
+    patches = {16: [(6, 4), (8, 3), (6, 2)], 32: [(6, 2), (4, 3)], 64: [(8, 3), (12, 2), (6, 2)]}[vector_bytes]
+    width = vector_bytes // real_size
+    for rows, cols, depth in ((192, 96, 256), (192, 192, 256), (192, 96, 512), (192, 192, 128)):
+        for patch_rows, vectors in patches:
+            large = Tiling(rows, cols, depth, patch_rows, vectors * width, width, residents=2)
+            yield Packing(patch_rows, vectors * width, 4, large, replace(large, rows=96, cols=96))
 
 
-def _group_items(device: cl.Device) -> int:
-    return min(_GROUP_ITEMS, 1 << (device.max_work_group_size.bit_length() - 1))
+def _is_cpu(device: cl.Device) -> bool:
+    return bool(device.type & cl.device_type.CPU)
 
 
 def _compute_capability(device: cl.Device) -> tuple[int, int] | None:
     if "cl_nv_device_attribute_query" not in device.extensions:
         return None
     return device.compute_capability_major_nv, device.compute_capability_minor_nv
-
-
-def _is_simulator(device: cl.Device) -> bool:
-    return bool(device.type & cl.device_type.CPU and device.type & cl.device_type.GPU)

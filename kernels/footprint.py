@@ -65,7 +65,7 @@ class Footprint:
         return round_up(depth * self.parts, self.packing.depth_step)
 
     def pitch(self, depth: int) -> int:
-        """The room along k that a panel has: an odd number of steps, or all panels would fall in the same cache sets."""
+        """The room along k that a panel has: an odd number of steps, which spreads panels over the cache sets."""
         step = self.packing.depth_step
         return (self.padded_depth(depth) // step | 1) * step
 

@@ -8,11 +8,12 @@ import numpy as np
 import numpy.typing as npt
 import pyopencl as cl
 
-from blasgraph.kernels.families import default_recipes, suitable_families
+from blasgraph.kernels.families import recipes, suitable_families
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.programs import Compiler, KernelError
 from blasgraph.kernels.recipe import Family
 from blasgraph.kernels.selfcheck import check
+from blasgraph.kernels.tuned import load_tuned
 
 logger = logging.getLogger(__name__)
 
@@ -26,14 +27,17 @@ def load_kernels(context: cl.Context, device: cl.Device, dtype: npt.DTypeLike, f
     if forced and forced not in get_args(Family):
         raise ValueError(f"unknown kernel family {forced!r}: choose from {', '.join(get_args(Family))}")
     compiler = Compiler(context, device, np.dtype(dtype))
+    candidates = load_tuned(device, compiler.dtype)
+    for name in suitable_families(device):
+        offered = recipes(device, compiler.dtype, name)
+        candidates += offered[:1] + offered[-1:]
     failure = None
-    for name in sorted(suitable_families(device), key=lambda name: name != forced):
-        for recipe in default_recipes(device, compiler.dtype, name):
-            try:
-                check(compiler, recipe)
-            except KernelError as error:
-                logger.warning("passing over %s kernels for %s: %s", name, compiler.dtype, error)
-                failure = error
-            else:
-                return Kernels(compiler, recipe, always_packs=name == forced)
+    for recipe in sorted(dict.fromkeys(candidates), key=lambda recipe: recipe.family != forced):
+        try:
+            check(compiler, recipe)
+        except KernelError as error:
+            logger.warning("passing over the %s kernels (%s): %s", compiler.dtype, recipe, error)
+            failure = error
+        else:
+            return Kernels(compiler, recipe, always_packs=recipe.family == forced)
     raise KernelError(f"no {compiler.dtype} kernels work on {device.name}: {failure}") from failure

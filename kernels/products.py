@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from blasgraph.kernels.recipe import Tiling, ceil_div
 
 _SOURCES = {"tensor": "multiply_tensor.cl", "local-memory": "multiply_local.cl", "vector": "multiply_vector.cl"}
 _FACTORS = struct.Struct("2q4i")
+_TEXEL_BYTES = 16
 
 
 class Panels(NamedTuple):
@@ -39,6 +41,7 @@ class Products:
             }
             self._large = _packed_kernel(compiler, footprint, packing.large)
             self._thin = _packed_kernel(compiler, footprint, packing.thin)
+            self._large_without_images = _packed_kernel(compiler, footprint, replace(packing.large, images=False))
 
     def pack(
         self, queue: cl.CommandQueue, side: Side, source: Block, target: cl.Buffer, wait_for: WaitFor
@@ -93,8 +96,20 @@ class Products:
         slice_depth = grid.slice_depth * footprint.parts
         factors = _FACTORS.pack(a.offset, b.offset, a.pitch, footprint.padded_depth(depth), slice_depth, stair)
         kernel = self._large if grid.tiling is footprint.packing.large else self._thin
-        arguments = a.buffer, b.buffer, factors, c.buffer, c.argument(), scalar(alpha), scalar(beta)
+        sources: list[cl.Buffer] | list[cl.Image] = [a.buffer, b.buffer]
+        if grid.tiling and grid.tiling.images:
+            if max(a.buffer.size, b.buffer.size) <= _TEXEL_BYTES * self._compiler.device.image_max_buffer_size:
+                sources = [self._as_image(a.buffer), self._as_image(b.buffer)]
+            else:
+                kernel = self._large_without_images
+        arguments = *sources, factors, c.buffer, c.argument(), scalar(alpha), scalar(beta)
         return kernel(queue, (grid.tiles, grid.slices), wait_for, *arguments)
+
+    def _as_image(self, buffer: cl.Buffer) -> cl.Image:
+        """The same memory, not a copy."""
+        texel = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.UNSIGNED_INT32)
+        shape = (buffer.size // _TEXEL_BYTES,)
+        return cl.create_image(self._compiler.context, cl.mem_flags.READ_ONLY, texel, shape, buffer=buffer)
 
     def _launch(
         self,
@@ -151,5 +166,6 @@ def _packed_kernel(compiler: Compiler, footprint: Footprint, tiling: Tiling) -> 
         "PATCH_COLS": tiling.patch_cols,
         "WIDTH": tiling.width,
         "STAGES": tiling.stages,
+        "IMAGES": int(tiling.images),
     }
     return compiler.kernel(_SOURCES[family], "multiply", 1 if family == "vector" else tiling.patches, defines)

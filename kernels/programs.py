@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 Defines = Mapping[str, int | str]
 WaitFor = Sequence[cl.Event] | None
-Argument = cl.Buffer | bytes | int | np.number[Any]
+Argument = cl.Buffer | cl.Image | bytes | int | np.number[Any]
 
 _SOURCES = Path(__file__).with_name("cl")
 _binaries = Store("programs")
@@ -73,14 +73,16 @@ class Compiler:
 
     def build(self, file: str, defines: Defines) -> cl.Program:
         defines = {**self.defines(), **defines}
-        options = ["-cl-std=CL1.2"]
+        options = ["-cl-std=CL1.2", "-w"]
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         name = fingerprint(identity(self.device), sources_fingerprint(), file, defines, options)
         with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             if binary := _binaries.get(name):
                 try:
-                    return cl.Program(self.context, [self.device], [binary]).build(options, [self.device])
+                    program = cl.Program(self.context, [self.device], [binary])
+                    program.build(options, [self.device])
+                    return program
                 except cl.Error as error:
                     logger.warning("rebuilding %s, because the driver refuses its cached binary: %s", file, error)
             program = self._build_from_source(file, defines, options)

@@ -26,10 +26,19 @@ class Tiling:
     width: int = 2  # of a vector
     stages: int = 2  # of local memory
     residents: int = 1  # the work-groups that it takes to keep a compute unit busy
+    images: bool = False  # local-memory: the factors are read through the texture cache
 
     @property
     def patches(self) -> int:
         return self.rows * self.cols // (self.patch_rows * self.patch_cols)
+
+    @property
+    def local_reals(self) -> int:
+        return self.stages * self.depth * (self.rows + self.cols)
+
+    def __str__(self) -> str:
+        notes = f", {self.stages} stages" * (self.stages != 2) + ", images" * self.images
+        return f"{self.rows}x{self.cols}x{self.depth} in {self.patch_rows}x{self.patch_cols}{notes}"
 
 
 @dataclass(frozen=True)
@@ -50,3 +59,9 @@ class Recipe:
     items: int  # in a work-group of the kernels that all families share: 1 on a CPU
     leaf: int  # the side of the diagonal blocks that trsm and trmm leave to substitution
     packing: Packing | None = None  # the direct family has none
+
+    def __str__(self) -> str:
+        if not self.packing:
+            return self.family
+        instructions = "" if self.family != "tensor" else " 9.0" if self.packing.hopper else " 8.0"
+        return f"{self.family}{instructions}: {self.packing.large}; thin {self.packing.thin}"

@@ -1,5 +1,6 @@
 """A small product with an exact answer, which guards against drivers that miscompile a kernel."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pyopencl as cl
 
-from blasgraph.kernels.block import Block, Packed, Side
+from blasgraph.kernels.block import Block, Packed
 from blasgraph.kernels.cache import Store, fingerprint
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.programs import Compiler, KernelError, identity, sources_fingerprint
@@ -47,19 +48,30 @@ def _check_product(compiler: Compiler, kernels: Kernels) -> None:
         buffer = cl.Buffer(compiler.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
         return array, Block(buffer, 0, rows, cols, cols, 1)
 
-    def factor(side: Side, block: Block) -> Block | Packed:
-        if not kernels.footprint.packs(m, n, k):
-            return block
-        source = block if side == "left" else block.transposed()
-        size = kernels.footprint.packed_bytes(side, source.rows, k)
-        target = cl.Buffer(compiler.context, cl.mem_flags.READ_WRITE, size)
-        kernels.pack(queue, side, source, target, None)
-        return Packed(target, k)
-
     (a, block_a), (b, block_b), (c, block_c) = integers(m, k), integers(k, n), integers(m, n)
-    left, right = factor("left", block_a), factor("right", block_b)
-    kernels.multiply(queue, 2, left, right, -3, block_c, None, None)
+    enqueue = prepare_product(queue, kernels, 2, block_a, block_b, -3, block_c)
+    enqueue()
     result = np.empty_like(c)
     cl.enqueue_copy(queue, result, block_c.buffer)
     if not np.array_equal(result, 2 * a @ b - 3 * c):
         raise KernelError(f"a product gives a wrong answer on {compiler.device.name}")
+
+
+def prepare_product(
+    queue: cl.CommandQueue, kernels: Kernels, alpha: complex, a: Block, b: Block, beta: complex, c: Block
+) -> Callable[[], cl.Event]:
+    """Allocates room for the packed factors, and returns a function that enqueues the whole product."""
+    if not kernels.footprint.packs(c.rows, c.cols, a.cols):
+        return lambda: kernels.multiply(queue, alpha, a, b, beta, c, None, None)[-1]
+    sizes = (
+        kernels.footprint.packed_bytes("left", c.rows, a.cols),
+        kernels.footprint.packed_bytes("right", c.cols, a.cols),
+    )
+    left, right = (Packed(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size), a.cols) for size in sizes)
+
+    def enqueue() -> cl.Event:
+        kernels.pack(queue, "left", a, left.buffer, None)
+        kernels.pack(queue, "right", b.transposed(), right.buffer, None)
+        return kernels.multiply(queue, alpha, left, right, beta, c, None, None)[-1]
+
+    return enqueue

@@ -10,7 +10,7 @@ from blasgraph.kernels.products import Panels, Products
 from blasgraph.kernels.programs import Compiler, WaitFor
 from blasgraph.kernels.recipe import ceil_div
 
-_CHUNK = 8  # the columns of A that a work-group of leaves_group.cl takes at a time
+_HELD_BY_ITEM = 16  # the elements of B that a work-item of leaves_group.cl holds
 
 
 class Triangular:
@@ -20,10 +20,10 @@ class Triangular:
         if items == 1:
             file, self._leaf_cols = "leaves_solo.cl", 256 // footprint.itemsize  # eight vectors hide the adds' latency
         else:
-            file, self._leaf_cols = "leaves_group.cl", items // _CHUNK
+            file, self._leaf_cols = "leaves_group.cl", items * _HELD_BY_ITEM // self._leaf
         defines = {"ITEMS": items, "LEAF": self._leaf, "LEAF_COLS": self._leaf_cols, "STRIP": 16}
-        self._trsm_leaves = compiler.kernel(file, "trsm_leaves", items, defines)
-        self._trmm_leaves = compiler.kernel(file, "trmm_leaves", items, defines)
+        self._trsm_leaves = compiler.kernel(file, "leaves", items, {**defines, "SOLVE": 1})
+        self._trmm_leaves = compiler.kernel(file, "leaves", items, {**defines, "SOLVE": 0})
 
     def trsm(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, scratch: cl.Buffer | None, wait_for: WaitFor

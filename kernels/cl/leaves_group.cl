@@ -1,103 +1,99 @@
-// trsm and trmm on the LEAF x LEAF diagonal blocks of a lower triangular A, for GPUs.
-// A work-group takes one block (dimension 1) and LEAF_COLS columns of B (dimension 0), which it holds in registers:
-// a work-item has every CHUNK-th row of one column. The group works through A in chunks of CHUNK columns. It finishes
-// the chunk's own rows of B in local memory, and then adds their multiples to the rows below.
+// trsm (if SOLVE) or trmm on the LEAF x LEAF diagonal blocks of a lower triangular A, for GPUs.
+//
+// A work-group takes one block (dimension 1) and LEAF_COLS columns of B (dimension 0), which it holds in registers.
+// It works through the block CHUNK columns at a time: it applies the chunk's small triangle to the chunk's own rows
+// of B in local memory, and then adds multiples of those rows to the rows below.
 
 #include "view.cl"
 
-#define CHUNK (ITEMS / LEAF_COLS)
-#define CHUNKS (LEAF / CHUNK)
+#define CHUNK 8
+#define PATCH 4  // a work-item holds this many neighbouring rows, and as many columns that lie ITEMS_ACROSS apart
+#define ITEMS_ACROSS (LEAF_COLS / PATCH)
 #define LOADS (LEAF * CHUNK / ITEMS)
+#define EACH_IN_PATCH(i, j) UNROLL for (int i = 0; i < PATCH; i++) UNROLL for (int j = 0; j < PATCH; j++)
 
-typedef number Columns[LEAF][CHUNK + 1];  // the extra column keeps rows in different banks
-typedef number Rows[LEAF_COLS][CHUNK + 1];
+typedef number Columns[CHUNK][LEAF + PATCH];  // of A, transposed; the padding spreads them over the banks
+typedef number Rows[CHUNK][LEAF_COLS];        // of B
 
+// The (row, column) of a chunk's element number `e`, counted along the direction in which memory is contiguous.
 INLINE int2 in_memory_order(View a, uint e) {
-    return is_row_major(a) ? (int2)(e / CHUNK, e % CHUNK) : (int2)(e % LEAF, e / LEAF);
+    return a.row_major ? (int2)(e / CHUNK, e % CHUNK) : (int2)(e % LEAF, e / LEAF);
 }
 
-INLINE void fetch_chunk(number fetched[LOADS], global const number *data, View a, int top, int chunk) {
+// What the buffer does not hold reaches no stored result. Ones keep it off the slow paths of a division.
+INLINE void fetch_chunk(number fetched[LOADS], global const number *data, View a, int top, int first) {
     UNROLL for (int l = 0; l < LOADS; l++) {
-        int2 at = in_memory_order(a, l * ITEMS + get_local_id(0)) + (int2)(top, top + chunk * CHUNK);
+        int2 at = in_memory_order(a, l * ITEMS + get_local_id(0)) + (int2)(top, top + first);
         fetched[l] = is_stored(a, at.x, at.y) ? read_plain(data, a, at.x, at.y) : from_real(1);
     }
 }
 
-// Substitution within a chunk, for one column of B.
-INLINE void substitute(local number *column, local number (*diagonal_block)[CHUNK + 1], bool unit) {
+// One column of the chunk's rows, through the triangle whose corner is at row `first` of `columns`.
+INLINE void apply_triangle(local Columns columns, int first, bool unit, local Rows before, local Rows after, int col) {
     number x[CHUNK];
-    UNROLL for (int i = 0; i < CHUNK; i++) x[i] = column[i];
-    UNROLL for (int k = 0; k < CHUNK; k++) {
-        if (!unit) x[k] = quotient(x[k], diagonal_block[k][k]);
-        UNROLL for (int i = k + 1; i < CHUNK; i++) x[i] = add_product(x[i], -diagonal_block[i][k], x[k]);
+    UNROLL for (int i = 0; i < CHUNK; i++) x[i] = before[i][col];
+    UNROLL for (int done = 0; done < CHUNK; done++) {
+        int k = SOLVE ? done : CHUNK - 1 - done;
+        if (SOLVE && !unit) x[k] = quotient(x[k], columns[k][first + k]);
+        UNROLL for (int i = 0; i < CHUNK; i++)
+            if (i > k) x[i] = add_product(x[i], columns[k][first + i], SOLVE ? -x[k] : x[k]);
+        if (!SOLVE && !unit) x[k] = add_product(0, columns[k][first + k], x[k]);
     }
-    UNROLL for (int i = 0; i < CHUNK; i++) column[i] = x[i];
+    UNROLL for (int i = 0; i < CHUNK; i++) after[i][col] = x[i];
 }
 
-INLINE void leaf(bool solve, global const number *data_a, View a, global number *data_b, View b, number alpha,
-                 local Columns columns, local Rows rows) {
-    uint item = get_local_id(0), lane = item % CHUNK, col = item / CHUNK;
-    int top = get_group_id(1) * LEAF, j = get_group_id(0) * LEAF_COLS + col;
-    int chunks = ceil_div(smaller(LEAF, b.rows - top), CHUNK);
+INLINE void add_rows(number x[PATCH][PATCH], local Columns columns, local Rows rows, uint row, uint col) {
+    UNROLL for (int k = 0; k < CHUNK; k++) {
+        EACH_IN_PATCH(i, j) {
+            number term = rows[k][col + j * ITEMS_ACROSS];
+            x[i][j] = add_product(x[i][j], columns[k][row + i], SOLVE ? -term : term);
+        }
+    }
+}
 
-    number x[CHUNKS], fetched[LOADS];
-    fetch_chunk(fetched, data_a, a, top, solve ? 0 : chunks - 1);
-    UNROLL for (int q = 0; q < CHUNKS; q++) {
-        int i = top + q * CHUNK + lane;
-        x[q] = i < b.rows && j < b.cols ? data_b[position(b, i, j)] : (number)0;
-    }
-    if (solve) {
-        UNROLL for (int q = 0; q < CHUNKS; q++) x[q] = scaled(alpha, x[q]);
-    }
+KERNEL(ITEMS) void leaves(global const number *data_a, View a, global number *data_b, View b, number alpha) {
+    local Columns columns __attribute__((aligned(16)));
+    local Rows before, after;
+    uint item = get_local_id(0), row = item / ITEMS_ACROSS * PATCH, col = item % ITEMS_ACROSS;
+    int top = get_group_id(1) * LEAF, left = get_group_id(0) * LEAF_COLS;
+    int rows = smaller(LEAF, b.rows - top), cols = b.cols - left, chunks = ceil_div(rows, CHUNK);
+    global number *patch = data_b + position(b, top + row, left + col);
 
     // A solve needs the rows above a chunk finished, and a product needs them untouched.
-    for (int done = 0; done < chunks; done++) {
-        int chunk = solve ? done : chunks - 1 - done;
+    int first = SOLVE ? 0 : (chunks - 1) * CHUNK, step = SOLVE ? CHUNK : -CHUNK;
+    number x[PATCH][PATCH], fetched[LOADS];
+    fetch_chunk(fetched, data_a, a, top, first);
+    EACH_IN_PATCH(i, j) {
+        bool inside = row + i < rows && col + j * ITEMS_ACROSS < cols;
+        x[i][j] = inside ? patch[i * b.row_stride + j * ITEMS_ACROSS * b.col_stride] : from_real(1);
+    }
+    if (SOLVE) {
+        EACH_IN_PATCH(i, j) x[i][j] = scaled(alpha, x[i][j]);
+    }
+
+    for (int done = 0; done < chunks; done++, first += step) {
+        bool in_chunk = row / CHUNK * CHUNK == first;
         UNROLL for (int l = 0; l < LOADS; l++) {
             int2 at = in_memory_order(a, l * ITEMS + item);
-            columns[at.x][at.y] = fetched[l];
+            columns[at.y][at.x] = fetched[l];
         }
-        number own = 0;
-        UNROLL for (int q = 0; q < CHUNKS; q++) own = q == chunk ? x[q] : own;
-        rows[col][lane] = own;
+        if (in_chunk) {
+            EACH_IN_PATCH(i, j) before[row % CHUNK + i][col + j * ITEMS_ACROSS] = x[i][j];
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (done + 1 < chunks) fetch_chunk(fetched, data_a, a, top, solve ? chunk + 1 : chunk - 1);
-
-        if (solve) {
-            if (item < LEAF_COLS) substitute(rows[item], columns + chunk * CHUNK, a.unit);
-            barrier(CLK_LOCAL_MEM_FENCE);
-            own = rows[col][lane];
-        } else {
-            local const number *factors = columns[chunk * CHUNK + lane];
-            if (!a.unit) own = add_product(0, factors[lane], own);
-            for (int k = 0; k < lane; k++) own = add_product(own, factors[k], rows[col][k]);
-        }
-
-        number terms[CHUNK];
-        UNROLL for (int k = 0; k < CHUNK; k++) terms[k] = solve ? -rows[col][k] : rows[col][k];
-        UNROLL for (int q = 0; q < CHUNKS; q++) {
-            if (q == chunk) x[q] = own;
-            if (q > chunk) {
-                UNROLL for (int k = 0; k < CHUNK; k++) x[q] = add_product(x[q], columns[q * CHUNK + lane][k], terms[k]);
-            }
+        if (done + 1 < chunks) fetch_chunk(fetched, data_a, a, top, first + step);
+        if (item < LEAF_COLS) apply_triangle(columns, first, a.unit, before, after, item);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (in_chunk) {
+            EACH_IN_PATCH(i, j) x[i][j] = after[row % CHUNK + i][col + j * ITEMS_ACROSS];
+        } else if (row > first) {
+            add_rows(x, columns, SOLVE ? after : before, row, col);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    UNROLL for (int q = 0; q < CHUNKS; q++) {
-        int i = top + q * CHUNK + lane;
-        if (i < b.rows && j < b.cols) data_b[position(b, i, j)] = solve ? x[q] : scaled(alpha, x[q]);
+    EACH_IN_PATCH(i, j) {
+        if (row + i < rows && col + j * ITEMS_ACROSS < cols)
+            patch[i * b.row_stride + j * ITEMS_ACROSS * b.col_stride] = SOLVE ? x[i][j] : scaled(alpha, x[i][j]);
     }
-}
-
-KERNEL(ITEMS) void trsm_leaves(global const number *data_a, View a, global number *data_b, View b, number alpha) {
-    local Columns columns;
-    local Rows rows;
-    leaf(true, data_a, a, data_b, b, alpha, columns, rows);
-}
-
-KERNEL(ITEMS) void trmm_leaves(global const number *data_a, View a, global number *data_b, View b, number alpha) {
-    local Columns columns;
-    local Rows rows;
-    leaf(false, data_a, a, data_b, b, alpha, columns, rows);
 }

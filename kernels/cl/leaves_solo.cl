@@ -1,4 +1,4 @@
-// trsm and trmm on the LEAF x LEAF diagonal blocks of a lower triangular A, for CPUs.
+// trsm (if SOLVE) or trmm on the LEAF x LEAF diagonal blocks of a lower triangular A, for CPUs.
 // One work-item takes one block (dimension 1) and LEAF_COLS columns of B (dimension 0).
 
 #include "strip.cl"
@@ -32,7 +32,7 @@ INLINE void divide_row(Row row, number divisor, int cols) {
 #endif
 }
 
-INLINE void leaf(bool solve, global const number *data_a, View a, global number *data_b, View b, number alpha) {
+KERNEL(1) void leaves(global const number *data_a, View a, global number *data_b, View b, number alpha) {
     int top = get_group_id(1) * LEAF, left = get_group_id(0) * LEAF_COLS;
     int rows = smaller(LEAF, b.rows - top), cols = smaller(LEAF_COLS, b.cols - left);
     Row x[LEAF];
@@ -40,29 +40,21 @@ INLINE void leaf(bool solve, global const number *data_a, View a, global number 
         UNROLL for (int s = 0; s < STRIPS; s++) x[i][s] = zero_strip();
         for (int j = 0; j < cols; j++) {
             number element = data_b[position(b, top + i, left + j)];
-            if (solve) element = scaled(alpha, element);
+            if (SOLVE) element = scaled(alpha, element);
             SET_ELEMENT(x[i], j, element);
         }
     }
     // A solve needs the rows above it finished, and a product needs them untouched.
     for (int done = 0; done < rows; done++) {
-        int i = solve ? done : rows - 1 - done;
+        int i = SOLVE ? done : rows - 1 - done;
         number diagonal = read_element(data_a, a, top + i, top + i);
-        if (!solve && !a.unit) {
+        if (!SOLVE && !a.unit) {
             UNROLL for (int s = 0; s < STRIPS; s++) x[i][s] = add_multiple(zero_strip(), diagonal, x[i][s]);
         }
-        add_rows(x[i], solve ? -1 : 1, data_a, a, top + i, top, x, i);
-        if (solve && !a.unit) divide_row(x[i], diagonal, cols);
+        add_rows(x[i], SOLVE ? -1 : 1, data_a, a, top + i, top, x, i);
+        if (SOLVE && !a.unit) divide_row(x[i], diagonal, cols);
     }
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < cols; j++)
-            data_b[position(b, top + i, left + j)] = solve ? ELEMENT(x[i], j) : scaled(alpha, ELEMENT(x[i], j));
-}
-
-KERNEL(1) void trsm_leaves(global const number *data_a, View a, global number *data_b, View b, number alpha) {
-    leaf(true, data_a, a, data_b, b, alpha);
-}
-
-KERNEL(1) void trmm_leaves(global const number *data_a, View a, global number *data_b, View b, number alpha) {
-    leaf(false, data_a, a, data_b, b, alpha);
+            data_b[position(b, top + i, left + j)] = SOLVE ? ELEMENT(x[i], j) : scaled(alpha, ELEMENT(x[i], j));
 }

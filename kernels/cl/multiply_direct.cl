@@ -10,18 +10,15 @@
 // The (row, column) of a tile's element number `e`, counted along the direction in which memory is contiguous.
 INLINE int2 in_memory_order(View view, uint e) {
     int2 place = (int2)(e / TILE, e % TILE);
-    return is_row_major(view) ? place : place.yx;
+    return view.row_major ? place : place.yx;
 }
 
 INLINE void stage(global const number *data_a, View a, global const number *data_b, View b, Corner tile, int k,
-                  local number stage_a[TILE][TILE + 1], local Strip stage_b[TILE][STRIPS]) {
-    bool plain_a = is_plain(a, tile.top, k, TILE, TILE), plain_b = is_plain(b, k, tile.left, TILE, TILE);
-    for (uint e = get_local_id(0); e < TILE * TILE; e += ITEMS) {
-        int2 in_a = in_memory_order(a, e), in_b = in_memory_order(b, e);
-        number from_a = plain_a ? read_plain(data_a, a, tile.top + in_a.x, k + in_a.y)
-                                : read_element(data_a, a, tile.top + in_a.x, k + in_a.y);
-        number from_b = plain_b ? read_plain(data_b, b, k + in_b.x, tile.left + in_b.y)
-                                : read_element(data_b, b, k + in_b.x, tile.left + in_b.y);
+                  bool plain, local number stage_a[TILE][TILE + 1], local Strip stage_b[TILE][STRIPS]) {
+    _Pragma("unroll 4") for (uint first = 0; first < TILE * TILE; first += ITEMS) {
+        int2 in_a = in_memory_order(a, first + get_local_id(0)), in_b = in_memory_order(b, first + get_local_id(0));
+        number from_a = read_either(data_a, a, plain, tile.top + in_a.x, k + in_a.y);
+        number from_b = read_either(data_b, b, plain, k + in_b.x, tile.left + in_b.y);
         stage_a[in_a.x][in_a.y] = from_a;
         SET_STRIP_ELEMENT(stage_b[in_b.x][(uint)in_b.y / STRIP], (uint)in_b.y % STRIP, from_b);
     }
@@ -38,7 +35,10 @@ KERNEL(ITEMS) void multiply(global const number *data_a, View a, global const nu
     for (int mine = 0; mine < STRIPS_EACH; mine++) sums[mine] = zero_strip();
 
     for (int first = start; first < end; first += TILE) {
-        stage(data_a, a, data_b, b, tile, first, stage_a, stage_b);
+        if (is_plain(a, tile.top, first, TILE, TILE) && is_plain(b, first, tile.left, TILE, TILE))
+            stage(data_a, a, data_b, b, tile, first, true, stage_a, stage_b);
+        else
+            stage(data_a, a, data_b, b, tile, first, false, stage_a, stage_b);
         barrier(CLK_LOCAL_MEM_FENCE);
         for (int mine = 0; mine < STRIPS_EACH; mine++) {
             uint index = mine * ITEMS + get_local_id(0), i = index / STRIPS, strip = index % STRIPS;

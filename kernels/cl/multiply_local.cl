@@ -22,6 +22,14 @@
 
 typedef VECTOR(PACKED, WIDTH) lanes;
 
+#if IMAGES
+#define FACTOR read_only image1d_buffer_t
+#define FETCH(factor, index) VECTOR(VECTOR(as_, PACKED), WIDTH)(read_imageui(factor, (int)(index)))
+#else
+#define FACTOR global const lanes *
+#define FETCH(factor, index) (factor)[index]
+#endif
+
 typedef union {
     lanes vector;
     packed_real reals[WIDTH];
@@ -45,20 +53,18 @@ INLINE void accumulate(packed_pair sums[PATCH_ROWS][PATCH_PAIRS], local const la
     }
 }
 
-KERNEL(ITEMS) void multiply(global const packed_real *a, global const packed_real *b, Factors factors,
-                            global number *data, View whole_c, number alpha, number beta) {
+KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *data, View whole_c, number alpha,
+                            number beta) {
     local lanes stage_a[2][A_VECTORS], stage_b[2][B_VECTORS];
     View c = slice_of(whole_c);
     Corner tile = tile_corner(c);
     int start = slice_start(factors.slice_depth), steps = terms_of_row(factors, tile.top, start) / DEPTH;
     uint item = get_local_id(0), row = item / ITEMS_ACROSS * WIDTH, col = item % ITEMS_ACROSS * WIDTH;
 
-    // Each work-item fetches from one panel of each factor, so one pointer a factor is enough.
+    // Each work-item fetches from one panel of each factor, so one index a factor is enough.
     uint fetchers_a = PANEL_VECTORS / A_LOADS, fetchers_b = PANEL_VECTORS / B_LOADS;
-    global const lanes *next_a =
-        (global const lanes *)(a + LEFT_START(factors, tile.top / PANEL + item / fetchers_a, c, start));
-    global const lanes *next_b =
-        (global const lanes *)(b + RIGHT_START(factors, tile.left * PARTS / PANEL + item / fetchers_b, c, start));
+    long next_a = LEFT_START(factors, tile.top / PANEL + item / fetchers_a, c, start) / WIDTH;
+    long next_b = RIGHT_START(factors, tile.left * PARTS / PANEL + item / fetchers_b, c, start) / WIDTH;
     next_a += item % fetchers_a;
     next_b += item % fetchers_b;
     uint slot_a = item / fetchers_a * PANEL_VECTORS + item % fetchers_a;
@@ -67,8 +73,8 @@ KERNEL(ITEMS) void multiply(global const packed_real *a, global const packed_rea
     packed_pair sums[PATCH_ROWS][PATCH_PAIRS];
     UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_PAIRS; e++) sums[e / PATCH_PAIRS][e % PATCH_PAIRS] = 0;
     lanes fetched_a[A_LOADS], fetched_b[B_LOADS];
-    UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = next_a[l * fetchers_a];
-    UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = next_b[l * fetchers_b];
+    UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = FETCH(a, next_a + l * fetchers_a);
+    UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = FETCH(b, next_b + l * fetchers_b);
 
     for (int step = 0; step < steps; step++) {
         UNROLL for (int l = 0; l < A_LOADS; l++) stage_a[step & 1][slot_a + l * fetchers_a] = fetched_a[l];
@@ -77,8 +83,8 @@ KERNEL(ITEMS) void multiply(global const packed_real *a, global const packed_rea
         if (step + 1 < steps) {
             next_a += PANEL_VECTORS;
             next_b += PANEL_VECTORS;
-            UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = next_a[l * fetchers_a];
-            UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = next_b[l * fetchers_b];
+            UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = FETCH(a, next_a + l * fetchers_a);
+            UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = FETCH(b, next_b + l * fetchers_b);
         }
         accumulate(sums, stage_a[step & 1], stage_b[step & 1], row, col);
     }

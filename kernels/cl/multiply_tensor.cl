@@ -37,7 +37,7 @@ INLINE void accumulate(double2 sums[PATCH_ROWS][PATCH_PAIRS], local const double
 
 #if HOPPER
 
-// One work-item feeds the ring with bulk copies. Each stage has two gates, so no warp ever waits for the whole group.
+// Bulk copies feed the ring. Each stage has two gates, so no warp ever waits for the whole group.
 typedef struct {
     ulong filled[STAGES], drained[STAGES];
 } Gates;
@@ -68,8 +68,8 @@ INLINE void run_ring(local Stage *ring, local Gates *gates, Sources sources, uin
         accumulate(sums, ring[stage][0] + pair_a, ring[stage][0] + pair_b);
         join_warp();
         if (item % 32 == 0) arrive(&gates->drained[stage]);
-        // This refills the stage of the step before, which the other warps have most likely left by now.
-        if (item == 0 && step + STAGES - 1 < steps) fill(ring, gates, sources, step + STAGES - 1);
+        // The warps take turns to refill the stage of the step before, which the others have most likely left by now.
+        if (item == step % WARPS * 32 && step + STAGES - 1 < steps) fill(ring, gates, sources, step + STAGES - 1);
         join_warp();
     }
 }

@@ -35,8 +35,8 @@ INLINE real root(Squares sums) {
 KERNEL(ITEMS) void row_norms(global const number *data_x, View x, int sharers, int accumulate, global number *data_y,
                              View y) {
     local Squares shares[ITEMS];
-    int item = get_local_id(0), rows = ITEMS / sharers, gap = is_row_major(x) ? 1 : rows;
-    int share = item / gap % sharers, i = get_group_id(0) * rows + (is_row_major(x) ? item / sharers : item % rows);
+    int item = get_local_id(0), rows = ITEMS / sharers, gap = x.row_major ? 1 : rows;
+    int share = item / gap % sharers, i = get_group_id(0) * rows + (x.row_major ? item / sharers : item % rows);
 
     Squares total = 0;
     for (int first = share; i < x.rows && first < x.cols; first += RUN * sharers) {

@@ -23,7 +23,7 @@ INLINE int2 pair_source(uint pair, uint width) { return (int2)(pair % (width / 2
 
 INLINE real real_entry(global const number *data, View view, bool plain, bool expand, uint row, uint k) {
     int i = expand ? row / PARTS : row, j = k / PARTS;
-    number x = plain ? read_plain(data, view, i, j) : read_element(data, view, i, j);
+    number x = read_either(data, view, plain, i, j);
     bool second_row = expand && row % PARTS, second_k = k % PARTS;
     if (second_row == second_k) return real_part(x);
     return expand && second_k ? -imaginary_part(x) : imaginary_part(x);
@@ -40,8 +40,8 @@ INLINE void pack(global const number *data, View view, global packed_real *packe
     int chunks = ceil_div(depth, PACK_DEPTH), panels = ceil_div(view.rows, rows);
     // Consecutive groups read neighbouring memory.
     int group = get_group_id(0);
-    int panel = is_row_major(view) ? group / chunks : group % panels;
-    int start = (is_row_major(view) ? group % chunks : group / panels) * PACK_DEPTH;
+    int panel = view.row_major ? group / chunks : group % panels;
+    int start = (view.row_major ? group % chunks : group / panels) * PACK_DEPTH;
     int top = panel * rows, left = start / PARTS;
     global packed_pair *pairs = (global packed_pair *)(packed + offset + ((long)panel * pitch + start) * width);
 

@@ -7,12 +7,12 @@
 INLINE void multiply_fragments(double2 *upper, double2 *lower, double2 a, double b) {
     double s0 = upper->x, s1 = upper->y, s2 = lower->x, s3 = lower->y;
 #if HOPPER
-    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+    __asm__("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+d"(s0), "+d"(s1), "+d"(s2), "+d"(s3) : "d"(a.x), "d"(a.y), "d"(b));
 #else
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+    __asm__("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
         : "+d"(s0), "+d"(s1) : "d"(a.x), "d"(b));
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+    __asm__("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
         : "+d"(s2), "+d"(s3) : "d"(a.y), "d"(b));
 #endif
     *upper = (double2)(s0, s1);
@@ -23,42 +23,42 @@ INLINE void multiply_fragments(double2 *upper, double2 *lower, double2 a, double
 
 // A gate (an mbarrier) opens each time its arrivals, and the bytes that they announced, are all in.
 INLINE void open_after(local ulong *gate, uint arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(SHARED(gate)), "r"(arrivals) : "memory");
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __asm__ volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(SHARED(gate)), "r"(arrivals) : "memory");
+    __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 INLINE void arrive(local ulong *gate) {
-    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(SHARED(gate)) : "memory");
+    __asm__ volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(SHARED(gate)) : "memory");
 }
 
 INLINE void arrive_announcing(local ulong *gate, uint bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: "r"(SHARED(gate)), "r"(bytes) : "memory");
+    __asm__ volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: "r"(SHARED(gate)), "r"(bytes) : "memory");
 }
 
 // Waits for the opening numbered `round`, counted from 0.
 INLINE void wait_at(local ulong *gate, uint round) {
     uint open;
     do {
-        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        __asm__ volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                      : "=r"(open) : "r"(SHARED(gate)), "r"(round & 1) : "memory");
     } while (!open);
 }
 
 INLINE void copy_in_bulk(local double2 *to, global const double2 *from, uint bytes, local ulong *gate) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+    __asm__ volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  :: "r"(SHARED(to)), "l"(from), "r"(bytes), "r"(SHARED(gate)) : "memory");
 }
 
-INLINE void join_warp(void) { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
+INLINE void join_warp(void) { __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 #else
 
 INLINE void copy_pair(local double2 *to, global const double2 *from) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(SHARED(to)), "l"(from) : "memory");
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(SHARED(to)), "l"(from) : "memory");
 }
 
-INLINE void close_batch_of_copies(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
+INLINE void close_batch_of_copies(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
 
-#define WAIT_FOR_ALL_BATCHES_BUT(newest) asm volatile("cp.async.wait_group %0;" :: "n"(newest) : "memory")
+#define WAIT_FOR_ALL_BATCHES_BUT(newest) __asm__ volatile("cp.async.wait_group %0;" :: "n"(newest) : "memory")
 
 #endif

@@ -25,7 +25,7 @@ KERNEL(ITEMS) void scale(global const number *data_x, View x, int layers, global
     int rows = smaller(TILE, y.rows - top), cols = smaller(TILE, y.cols - left);
 
     // A column-major X is read down its columns and turned in local memory, so that both sides are coalesced.
-    bool turn = !is_row_major(x);
+    bool turn = !x.row_major;
     EACH_OF(j, turn ? cols : 0, i, rows)
         if (is_stored(y, top + i, left + j)) turned[i][j] = term(data_x, x, layers, top + i, left + j, alpha);
     barrier(CLK_LOCAL_MEM_FENCE);

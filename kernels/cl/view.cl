@@ -7,14 +7,10 @@ enum { GENERAL, SYMMETRIC, HERMITIAN, TRIANGULAR };
 // A Block without its buffer, as Block.argument() lays it out.
 typedef struct {
     long offset, row_stride, col_stride;
-    int rows, cols, conjugated, structure, lower, unit;
+    int rows, cols, conjugated, structure, lower, unit, row_major;
 } View;
 
 INLINE long position(View view, int i, int j) { return view.offset + i * view.row_stride + j * view.col_stride; }
-
-INLINE bool is_row_major(View view) {
-    return view.col_stride * view.col_stride <= view.row_stride * view.row_stride;
-}
 
 // Whether (i, j) is an element that the buffer holds.
 INLINE bool is_stored(View view, int i, int j) {
@@ -33,6 +29,7 @@ INLINE View mirrored(View view) {
     View mirror = view;
     mirror.row_stride = view.col_stride;
     mirror.col_stride = view.row_stride;
+    mirror.row_major = !view.row_major;
     mirror.lower = !view.lower;
     mirror.conjugated = view.conjugated != (view.structure == HERMITIAN);
     return mirror;
@@ -43,16 +40,19 @@ INLINE number read_plain(global const number *data, View view, int i, int j) {
     return view.conjugated ? conjugate(x) : x;
 }
 
-// The value of any element: zero beyond the edges and in the absent triangle.
+// The value of any element: zero beyond the edges and in the absent triangle. It has a single load, which a GPU can
+// overlap with those of the next elements.
 INLINE number read_element(global const number *data, View view, int i, int j) {
-    if (i >= view.rows || j >= view.cols) return 0;
-    if (is_stored(view, i, j)) {
-        number x = read_plain(data, view, i, j);
-        return view.structure == HERMITIAN && i == j ? from_real(real_part(x)) : x;
-    }
-    if (i == j) return from_real(1);
-    if (view.structure == TRIANGULAR) return 0;
-    return read_plain(data, mirrored(view), i, j);
+    bool inside = i < view.rows && j < view.cols, stored = is_stored(view, i, j);
+    bool reflected = inside && !stored && i != j && view.structure != TRIANGULAR;
+    number x = from_real(inside && i == j);
+    if (stored || reflected) x = data[position(view, stored ? i : j, stored ? j : i)];
+    if (view.structure == HERMITIAN && i == j) return from_real(real_part(x));
+    return view.conjugated != (reflected && view.structure == HERMITIAN) ? conjugate(x) : x;
+}
+
+INLINE number read_either(global const number *data, View view, bool plain, int i, int j) {
+    return plain ? read_plain(data, view, i, j) : read_element(data, view, i, j);
 }
 
 // element = term + beta element, if it is stored. A beta of zero does not read it.

@@ -4,7 +4,9 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from blasgraph.kernels import load_kernels, suitable_families
+from blasgraph.kernels import Kernels, load_kernels, suitable_families
+from blasgraph.kernels.programs import Compiler
+from blasgraph.kernels.recipe import Recipe
 from tests.kernels.rig import Rig
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
@@ -25,10 +27,12 @@ def open_queue() -> cl.CommandQueue:
 @functools.cache
 def forced_kernels(family, dtype):
     queue = open_queue()
-    if family not in suitable_families(queue.device):
+    if family not in ["direct-in-groups", *suitable_families(queue.device)]:
         pytest.skip(f"{queue.device.name} cannot run the {family} family")
     if np.finfo(dtype).bits == 64 and not queue.device.double_fp_config:
         pytest.skip(f"{queue.device.name} has no float64")
+    if family == "direct-in-groups":  # the form that GPUs get
+        return Kernels(Compiler(queue.context, queue.device, dtype), Recipe("direct", 256, 128))
     kernels = load_kernels(queue.context, queue.device, dtype, family)
     assert kernels.family == family
     return kernels
@@ -44,7 +48,7 @@ def dtype(request):
     return np.dtype(request.param)
 
 
-@pytest.fixture(params=["tensor", "local-memory", "vector", "direct"])
+@pytest.fixture(params=["tensor", "local-memory", "vector", "direct", "direct-in-groups"])
 def family(request):
     return request.param
 
@@ -52,3 +56,11 @@ def family(request):
 @pytest.fixture
 def rig(queue, family, dtype):
     return Rig(queue, forced_kernels(family, dtype), dtype)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache, and no forced family."""
+    monkeypatch.setenv("BLASGRAPH_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("BLASGRAPH_FAMILY", raising=False)
+    return tmp_path

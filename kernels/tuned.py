@@ -1,0 +1,53 @@
+"""The recipes that the tuner chose: one JSON file in the user's cache for each device, driver and precision."""
+
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.kernels.cache import cache_directory, fingerprint, write_atomically
+from blasgraph.kernels.families import recipes, suitable_families, thin_variants
+from blasgraph.kernels.programs import identity
+from blasgraph.kernels.recipe import Packing, Recipe, Tiling
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1
+
+
+def tuning_path(device: cl.Device, dtype: np.dtype[Any]) -> Path:
+    return cache_directory() / "tuning" / f"v{_VERSION}-{fingerprint(identity(device))}-{dtype.name}.json"
+
+
+def save_tuned(device: cl.Device, dtype: np.dtype[Any], winners: list[Recipe]) -> None:
+    content = {"version": _VERSION, "device": identity(device), "recipes": [asdict(recipe) for recipe in winners]}
+    try:
+        write_atomically(tuning_path(device, dtype), json.dumps(content, indent=2).encode())
+    except OSError as error:
+        logger.warning("cannot save the tuned parameters: %s", error)
+
+
+def load_tuned(device: cl.Device, dtype: np.dtype[Any]) -> list[Recipe]:
+    """Best first. Only recipes that the tuner could have chosen are believed: others may be unsafe to launch."""
+    path = tuning_path(device, dtype)
+    try:
+        saved = [_parsed(**entry) for entry in json.loads(path.read_bytes())["recipes"]]
+        bases = [base for family in suitable_families(device) for base in recipes(device, dtype, family)]
+        known = [recipe for base in bases for recipe in thin_variants(base)]
+        return [known[known.index(recipe)] for recipe in saved]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except (OSError, ValueError, TypeError, KeyError):
+        logger.warning("ignoring %s, which is damaged or out of date: run `blasgraph tune` again", path)
+        return []
+
+
+def _parsed(packing: dict[str, Any] | None, **fields: Any) -> Recipe:
+    if packing is None:
+        return Recipe(**fields)
+    tilings: dict[str, Any] = {shape: Tiling(**packing[shape]) for shape in ("large", "thin")}
+    return Recipe(packing=Packing(**packing | tilings), **fields)

@@ -1,0 +1,151 @@
+"""Searches for the recipes that are fastest on a device."""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyopencl as cl
+
+from blasgraph.kernels.block import Block
+from blasgraph.kernels.families import recipes, suitable_families, thin_variants
+from blasgraph.kernels.launchers import Kernels
+from blasgraph.kernels.programs import Compiler, KernelError
+from blasgraph.kernels.recipe import Recipe
+from blasgraph.kernels.selfcheck import check, prepare_product
+from blasgraph.kernels.tuned import save_tuned, tuning_path
+
+logger = logging.getLogger(__name__)
+
+Shape = tuple[int, int, int]
+
+_SIZES = 384, 768, 1536, 2304, 4096, 6144  # the search uses the first at which a product takes long enough
+_LONG_ENOUGH = 0.02  # seconds
+_REPEATS = 4
+_NOISE = 1.03  # the earliest candidate within this factor of the fastest wins
+_LARGE_SHARE = 0.8  # of the time; thin steps get the rest
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """What the search found for one precision. Rates are of a gemm with its packing, at `size` a side."""
+
+    dtype: str
+    family: str
+    parameters: str
+    size: int
+    gflops: float
+    default_gflops: float
+    tried: int
+    path: Path
+
+
+def tune(
+    context: cl.Context,
+    device: cl.Device,
+    dtypes: Iterable[npt.DTypeLike],
+    seconds: float = 120,
+    on_progress: Callable[[float, str], object] = lambda fraction, label: None,
+) -> list[TuningResult]:
+    """Tunes each precision that the device has, and saves the winners for `load_kernels`.
+
+    No candidate starts after `seconds`, but each precision's default is always measured.
+    `on_progress` gets the fraction that is done and the name of the candidate that is next.
+    """
+    wanted: list[np.dtype[Any]] = [np.dtype(dtype) for dtype in dtypes]
+    usable = [dtype for dtype in wanted if np.finfo(dtype).bits == 32 or device.double_fp_config]
+    end, results = time.monotonic() + seconds, []
+    for done, dtype in enumerate(usable):
+
+        def report(fraction: float, label: str, done: int = done) -> None:
+            on_progress((done + fraction) / len(usable), label)
+
+        share = (end - time.monotonic()) / (len(usable) - done)
+        results.append(_Search(Compiler(context, device, dtype), share, report).run())
+    on_progress(1, "done")
+    return results
+
+
+class _Search:
+    """Large steps choose the family and the packed layout. Thin steps then choose among tilings of that layout."""
+
+    def __init__(self, compiler: Compiler, seconds: float, report: Callable[[float, str], None]) -> None:
+        self._compiler, self._report = compiler, report
+        self._start, self._seconds = time.monotonic(), max(seconds, 1e-9)
+        self._queue = cl.CommandQueue(compiler.context, compiler.device)
+        self._tried = 0
+        self._size = 0
+
+    def run(self) -> TuningResult:
+        device, dtype = self._compiler.device, self._compiler.dtype
+        by_family = [recipes(device, dtype, family) for family in suitable_families(device)]
+        # Each family's default goes first, so that a short search still compares the families.
+        candidates = [family[0] for family in by_family if family] + [one for family in by_family for one in family[1:]]
+        times = dict(self._race(candidates, _LARGE_SHARE, lambda size: (size, size, size)))
+        if not times:
+            raise KernelError(f"no {dtype} kernels work on {device.name}")
+        families = {recipe.family for recipe in times}
+        winners = [_winner({one: times[one] for one in times if one.family == family}) for family in families]
+        winners.sort(key=times.__getitem__)
+        best, default = times[winners[0]], next(iter(times.values()))
+        winners[0] = _winner(dict(self._race(thin_variants(winners[0]), 1, lambda size: (size, 32, size))))
+        save_tuned(device, dtype, winners)
+
+        gigaflop = 2e-9 * self._size**3 * (4 if dtype.kind == "c" else 1)
+        rates = gigaflop / best, gigaflop / default
+        description = winners[0].family, str(winners[0])
+        return TuningResult(dtype.name, *description, self._size, *rates, self._tried, tuning_path(device, dtype))
+
+    def _race(
+        self, candidates: list[Recipe], share: float, shape_at: Callable[[int], Shape]
+    ) -> Iterator[tuple[Recipe, float]]:
+        """Times the candidates that work, in order, until `share` of the search's time is gone."""
+        timed = False
+        for recipe in candidates:
+            fraction = (time.monotonic() - self._start) / self._seconds
+            if timed and fraction >= share:
+                return
+            self._report(min(fraction, 1), f"{self._compiler.dtype} {recipe}")
+            self._tried += 1
+            try:
+                check(self._compiler, recipe)
+                self._size = self._size or self._choose_size(recipe)
+                yield recipe, self._time(recipe, shape_at(self._size))
+                timed = True
+            except (KernelError, cl.Error) as error:
+                logger.info("passing over %s: %s", recipe, error)
+
+    def _choose_size(self, recipe: Recipe) -> int:
+        device = self._compiler.device
+        room = min(device.max_mem_alloc_size, device.global_mem_size // 8)
+        for size, larger in itertools.pairwise(_SIZES):
+            too_large = 4 * larger**2 * self._compiler.dtype.itemsize > room  # packing can quadruple a factor
+            if too_large or self._time(recipe, (size, size, size)) >= _LONG_ENOUGH:
+                return size
+        return _SIZES[-1]
+
+    def _time(self, recipe: Recipe, shape: Shape) -> float:
+        m, n, k = shape
+        dtype = self._compiler.dtype
+        # Random data, since a GPU multiplies zeros at a higher clock. Overlapping rows need little of it.
+        reals = np.random.default_rng(0).uniform(-1, 1, 4 * (m + n + k)).astype(np.finfo(dtype).dtype)
+        factors = cl.Buffer(self._compiler.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=reals)
+        result = cl.Buffer(self._compiler.context, cl.mem_flags.READ_WRITE, m * n * dtype.itemsize)
+        a, b, c = Block(factors, 0, m, k, 1, 1), Block(factors, 0, k, n, 1, 1), Block(result, 0, m, n, n, 1)
+        enqueue = prepare_product(self._queue, Kernels(self._compiler, recipe, always_packs=True), 1, a, b, 0, c)
+        times: list[float] = []
+        while len(times) < 2 or (len(times) <= _REPEATS and sum(times) < 1):
+            start = time.perf_counter()
+            enqueue().wait()
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+
+def _winner(times: dict[Recipe, float]) -> Recipe:
+    fastest = min(times.values())
+    return next(recipe for recipe, seconds in times.items() if seconds <= _NOISE * fastest)

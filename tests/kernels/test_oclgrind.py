@@ -1,0 +1,66 @@
+"""Runs every kernel but the tensor family's in the Oclgrind simulator, which reports races and stray accesses."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from blasgraph.kernels import Kernels
+from blasgraph.kernels.families import recipes
+from blasgraph.kernels.programs import Compiler
+from tests.kernels.rig import Rig
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
+@pytest.mark.parametrize(("family", "dtype"), [("local-memory", "float32"), ("vector", "complex128")])
+def test_oclgrind_reports_nothing(family, dtype, tmp_path):
+    command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-m", "tests.kernels.test_oclgrind", family, dtype]
+    environment = {**os.environ, "BLASGRAPH_CACHE_DIR": str(tmp_path)}
+    run = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=Path(__file__).parents[2])
+    assert (run.returncode, run.stdout, run.stderr) == (0, "Oclgrind\n", "")
+
+
+def exercise(rig: Rig) -> None:
+    kernels, queue = rig.kernels, rig.queue
+    a, b = rig.input(rig.values(35, 35), structure="hermitian"), rig.input(rig.values(35, 33), "F")
+    c = rig.output(rig.values(35, 33), "aligned")
+    rig.multiply(1, a.block, b.block, 1, c.block)
+    rig.assert_close(c, a.value @ b.value + c.value, 100)
+
+    a, c = rig.input(rig.values(2, 1030)), rig.output(rig.values(2, 2), structure="hermitian", lower=False)
+    rig.multiply(1, a.block, a.block.transposed()._replace(conjugated=True), 0, c.block)
+    rig.assert_close(c, a.value @ a.value.T.conj(), 10_000)
+
+    size = kernels.footprint.recipe.leaf + 3
+    a = rig.input(rig.values(size, size) / size + np.eye(size), structure="triangular", lower=False)
+    b = rig.output(rig.values(size, 2))
+    rig.triangular("trmm", 1, a.block, b.block)
+    rig.triangular("trsm", 1, a.block, b.block)
+    rig.assert_close(b, b.value, 100)
+
+    y = rig.output(rig.values(35, 35))
+    kernels.scale(queue, 1, y.block.transposed(), 0, y.block._replace(structure="triangular", unit=True), None)
+    for x in (y.block, y.block.transposed()):
+        kernels.row_norms(queue, x, True, rig.output(np.ones((35, 1))).block, None)
+    queue.finish()
+
+
+def main(family: str, dtype: np.dtype) -> None:
+    (platform,) = (platform for platform in cl.get_platforms() if platform.name == "Oclgrind")
+    print(platform.name)
+    context = cl.Context(platform.get_devices())
+    compiler = Compiler(context, context.devices[0], dtype)
+    recipe = recipes(compiler.device, dtype, family)[0]
+    for variant in (recipe, replace(recipe, family="direct", packing=None)):
+        kernels = Kernels(compiler, variant, always_packs=True)
+        exercise(Rig(cl.CommandQueue(context), kernels, dtype))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], np.dtype(sys.argv[2]))

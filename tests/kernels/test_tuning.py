@@ -1,0 +1,81 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from blasgraph.kernels import Kernels, load_kernels, suitable_families, tune
+from blasgraph.kernels.families import recipes, thin_variants
+from blasgraph.kernels.programs import Compiler
+from blasgraph.kernels.tuned import load_tuned, save_tuned, tuning_path
+from tests.kernels.rig import Rig
+
+FLOAT32 = np.dtype("float32")
+
+
+def test_a_search_with_no_time_measures_and_saves_the_default(queue, cache):
+    fractions = []
+    (result,) = tune(queue.context, queue.device, ["float32"], 0, lambda fraction, _: fractions.append(fraction))
+    assert result.gflops == result.default_gflops > 0
+    assert json.loads(result.path.read_text())["recipes"][0]["family"] == result.family
+    assert fractions == sorted(fractions)
+    assert fractions[-1] == 1
+
+
+def test_tuned_recipes_come_first(queue, cache):
+    save_tuned(queue.device, FLOAT32, recipes(queue.device, FLOAT32, "direct"))
+    assert load_kernels(queue.context, queue.device, FLOAT32).family == "direct"
+
+
+@pytest.mark.parametrize("damage", [("{", "["), ('"rows": 32', '"rows": 0'), ('"recipes": [', '"recipes": [1,')])
+def test_a_damaged_file_is_ignored(queue, cache, caplog, damage):
+    winners = thin_variants(recipes(queue.device, FLOAT32, "local-memory")[-1])
+    save_tuned(queue.device, FLOAT32, winners)
+    assert load_tuned(queue.device, FLOAT32) == winners
+    path = tuning_path(queue.device, FLOAT32)
+    path.write_text(path.read_text().replace(*damage))
+    assert load_tuned(queue.device, FLOAT32) == []
+    assert "damaged" in caplog.text
+
+
+def test_factors_read_through_images(queue):
+    with_images = [one for one in recipes(queue.device, FLOAT32, "local-memory") if one.packing.large.images]
+    if not with_images:
+        pytest.skip("the device has no images")
+    rig = Rig(queue, Kernels(Compiler(queue.context, queue.device, FLOAT32), with_images[-1], True), FLOAT32)
+    side = 130 * int(np.sqrt(queue.device.max_compute_units) + 1)
+    a, b, c = rig.input(rig.values(side, 40)), rig.input(rig.values(40, side)), rig.output(rig.values(side, side))
+    assert rig.kernels.footprint.grid(side, side, 40, False, True).tiling.images
+    rig.multiply(1, a.block, b.block, 0, c.block)
+    rig.assert_close(c, a.value @ b.value, 100)
+
+
+@pytest.mark.parametrize("vector_width", [4, 8, 16])
+@pytest.mark.parametrize("group_size", [64, 1024])
+def test_every_recipe_meets_what_its_kernel_assumes(dtype, vector_width, group_size):
+    device = SimpleNamespace(
+        type=cl.device_type.CPU,
+        extensions="cl_nv_device_attribute_query",
+        compute_capability_major_nv=9,
+        compute_capability_minor_nv=0,
+        native_vector_width_float=vector_width,
+        max_work_group_size=group_size,
+        local_mem_size=32 << 10,
+        image_support=True,
+    )
+    for family in suitable_families(device)[:-1]:
+        offered = [variant for base in recipes(device, dtype, family) for variant in thin_variants(base)]
+        assert offered
+        for recipe in offered:
+            packing = recipe.packing
+            for tiling in (packing.large, packing.thin):
+                assert tiling.rows % tiling.cols == 0
+                assert tiling.rows % packing.left_panel == tiling.cols % packing.right_panel == 0
+                if family == "vector":
+                    assert recipe.leaf % tiling.patch_rows == tiling.depth % packing.depth_step == 0
+                else:
+                    assert recipe.leaf % tiling.rows == packing.depth_step % tiling.depth == 0
+                if family == "local-memory":
+                    assert tiling.patches <= group_size
+                    assert tiling.cols * tiling.depth // tiling.width % tiling.patches == 0
