@@ -1,0 +1,31 @@
+"""Who must wait for whom: read after write, write after read, write after write."""
+
+from blasgraph.decompose.rect import Overlaps, Rect
+
+
+class AccessLog:
+    """The accesses to one matrix, told in program order. Each returns the earlier ones that it must follow."""
+
+    def __init__(self) -> None:
+        self._overlaps = Overlaps()
+        self._writer: dict[Rect, int] = {}
+        self._readers: dict[Rect, list[int]] = {}
+
+    def read(self, rect: Rect, reader: int) -> list[int]:
+        self._readers.setdefault(rect, []).append(reader)
+        return self.writers(rect)
+
+    def write(self, rect: Rect, writer: int) -> list[int]:
+        earlier = self.writers(rect)
+        for other in self._overlaps[rect]:
+            earlier += self._readers.get(other, ())
+            if other == rect or rect.contains(other):  # whoever comes next is ordered through this write
+                self._readers.pop(other, None)
+                self._writer.pop(other, None)
+        self._writer[rect] = writer
+        return earlier
+
+    def writers(self, rect: Rect) -> list[int]:
+        """The latest writes to any part of `rect`."""
+        writer = self._writer
+        return [writer[other] for other in self._overlaps[rect] if other in writer]

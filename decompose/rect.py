@@ -1,0 +1,117 @@
+"""Rectangles of matrix elements, and an index of which ones overlap."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import product
+from typing import NamedTuple
+
+
+class Rect(NamedTuple):
+    """Rows `top` up to `bottom` and columns `left` up to `right`, ends excluded."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    @classmethod
+    def whole(cls, rows: int, cols: int) -> "Rect":
+        return cls(0, rows, 0, cols)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def size(self) -> int:
+        return (self.bottom - self.top) * (self.right - self.left)
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def shifted(self, down: int, right: int) -> "Rect":
+        return Rect(self.top + down, self.bottom + down, self.left + right, self.right + right)
+
+    def relative_to(self, outer: "Rect") -> "Rect":
+        return self.shifted(-outer.top, -outer.left)
+
+    def overlaps(self, other: "Rect") -> bool:
+        """Whether two rectangles, neither of them empty, share an element."""
+        return (
+            self.top < other.bottom and other.top < self.bottom and self.left < other.right and other.left < self.right
+        )
+
+    def contains(self, other: "Rect") -> bool:
+        return (
+            self.top <= other.top
+            and other.bottom <= self.bottom
+            and self.left <= other.left
+            and other.right <= self.right
+        )
+
+    def intersection(self, other: "Rect") -> "Rect":
+        """What two overlapping rectangles share."""
+        return Rect(
+            max(self.top, other.top),
+            min(self.bottom, other.bottom),
+            max(self.left, other.left),
+            min(self.right, other.right),
+        )
+
+    def without(self, hole: "Rect") -> list["Rect"]:
+        """Up to four disjoint rectangles that cover what `hole` leaves."""
+        if not self.overlaps(hole):
+            return [self]
+        top, bottom, left, right = self.intersection(hole)
+        around = (
+            Rect(self.top, top, self.left, self.right),
+            Rect(bottom, self.bottom, self.left, self.right),
+            Rect(top, bottom, self.left, left),
+            Rect(top, bottom, right, self.right),
+        )
+        return [part for part in around if part.size]
+
+
+def subtract(rects: Iterable[Rect], holes: Iterable[Rect]) -> list[Rect]:
+    """What is left of `rects` outside all the `holes`."""
+    left = list(rects)
+    for hole in holes:
+        left = [part for rect in left for part in rect.without(hole)]
+    return left
+
+
+def clip(rects: Iterable[Rect], window: Rect) -> list[Rect]:
+    """The parts of `rects` inside `window`."""
+    return [rect.intersection(window) for rect in rects if rect.overlaps(window)]
+
+
+class Overlaps(dict[Rect, list[Rect]]):
+    """Maps a rectangle to those looked up so far that overlap it, itself first.
+
+    A job touches few distinct rectangles many times, so only the first look-up searches. Rectangles of
+    like size share a grid whose cells are at least that size, and are filed there by their first corner.
+    """
+
+    def __init__(self) -> None:
+        self._grids: dict[tuple[int, int], dict[tuple[int, int], list[Rect]]] = {}
+
+    def __missing__(self, rect: Rect) -> list[Rect]:
+        found = [other for other in self._nearby(rect) if other.overlaps(rect)]
+        for other in found:
+            self[other].append(rect)
+        rows, cols = rect.shape
+        scale = (rows - 1).bit_length(), (cols - 1).bit_length()
+        grid = self._grids.setdefault(scale, defaultdict(list))
+        grid[rect.top >> scale[0], rect.left >> scale[1]].append(rect)
+        self[rect] = overlapping = [rect, *found]
+        return overlapping
+
+    def _nearby(self, rect: Rect) -> list[Rect]:
+        nearby: list[Rect] = []
+        for (row_bits, col_bits), grid in self._grids.items():
+            rows = range((rect.top >> row_bits) - 1, ((rect.bottom - 1) >> row_bits) + 1)
+            cols = range((rect.left >> col_bits) - 1, ((rect.right - 1) >> col_bits) + 1)
+            for cell in product(rows, cols) if len(rows) * len(cols) < len(grid) else grid:
+                nearby += grid.get(cell, ())
+        return nearby

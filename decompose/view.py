@@ -1,0 +1,89 @@
+"""Views fold every variant of a routine (side, transposition, storage order) into one."""
+
+from typing import Literal, NamedTuple
+
+from blasgraph.decompose.rect import Rect
+
+Structure = Literal["general", "symmetric", "hermitian", "triangular"]
+Interval = tuple[int, int]
+
+
+class View(NamedTuple):
+    """A rectangle of a row-major matrix, and how to read it.
+
+    `rect` is in the matrix's coordinates; `shape`, `lower` and `block` speak of the view as seen, after
+    transposition. A view with a structure is square and keeps its data in one triangle. A `unit` diagonal
+    is neither read nor written.
+    """
+
+    matrix: str
+    rect: Rect
+    transposed: bool = False
+    conjugated: bool = False
+    structure: Structure = "general"
+    lower: bool = True
+    unit: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        top, bottom, left, right = self.rect
+        return (right - left, bottom - top) if self.transposed else (bottom - top, right - left)
+
+    @property
+    def T(self) -> "View":
+        matrix, rect, transposed, conjugated, structure, lower, unit = self
+        return View(matrix, rect, not transposed, conjugated, structure, structure == "general" or not lower, unit)
+
+    @property
+    def H(self) -> "View":
+        return self.T.conjugate()
+
+    def conjugate(self) -> "View":
+        return self._replace(conjugated=not self.conjugated)
+
+    def structured(self, structure: Structure, lower: bool, unit: bool = False) -> "View":
+        return View(self.matrix, self.rect, self.transposed, self.conjugated, structure, lower, unit)
+
+    def general(self) -> "View":
+        return View(self.matrix, self.rect, self.transposed, self.conjugated)
+
+    def stores(self, rows: Interval, cols: Interval) -> bool:
+        """Whether this block holds data, rather than lying in the unreferenced triangle."""
+        return self.structure == "general" or rows == cols or (rows > cols) == self.lower
+
+    def block(self, rows: Interval, cols: Interval) -> "View":
+        """A part of the view. Where there is a structure, `rows` and `cols` are equal or disjoint.
+
+        Diagonal blocks keep the structure. A block across the diagonal is the mirror image of a stored one.
+        """
+        if not self.stores(rows, cols):
+            mirrored = self.block(cols, rows)
+            return mirrored.H if self.structure == "hermitian" else mirrored.T
+        (top, bottom), (left, right) = (cols, rows) if self.transposed else (rows, cols)
+        down, across = self.rect.top, self.rect.left
+        rect = Rect(top + down, bottom + down, left + across, right + across)
+        if rows == cols:
+            return View(self.matrix, rect, self.transposed, self.conjugated, self.structure, self.lower, self.unit)
+        return View(self.matrix, rect, self.transposed, self.conjugated)
+
+    def onto(self, target: "View") -> "View":
+        """This view of a whole argument, restated in terms of the plain view that the argument stands for."""
+        return self._replace(matrix=target.matrix, rect=target.rect, transposed=self.transposed != target.transposed)
+
+    def __str__(self) -> str:
+        top, bottom, left, right = self.rect
+        mark = ("", "*", "ᵀ", "ᴴ")[2 * self.transposed + self.conjugated]
+        return f"{self.matrix}[{top}:{bottom}, {left}:{right}]{mark}"
+
+
+class Region(NamedTuple):
+    """The elements that a step reads or writes, as `plan.graph` shows them."""
+
+    matrix: str
+    rows: range
+    cols: range
+    nbytes: int
+
+    @classmethod
+    def of(cls, matrix: str, rect: Rect, itemsize: int) -> "Region":
+        return cls(matrix, range(rect.top, rect.bottom), range(rect.left, rect.right), rect.size * itemsize)
