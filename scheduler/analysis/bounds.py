@@ -1,0 +1,89 @@
+"""Lower bounds on a job's time and traffic, which tell what limits it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from blasgraph.decompose.rect import Overlaps, Rect, subtract
+from blasgraph.scheduler.analysis.simulator import is_staged
+from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.memory.commands import Command, Transfer, Upload
+from blasgraph.scheduler.planning.planner import Schedule
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """No run of the plan's commands on its machine can take fewer seconds, or move fewer bytes."""
+
+    compute: float
+    """The busiest device's flops at its full rate."""
+    link: float
+    """The busiest link's bytes, in its busier direction."""
+    host_copy: float
+    """The bytes that are staged, at the host's rate."""
+    critical_path: float
+    """The longest chain of dependent steps, each at its device's full rate."""
+    ideal: float
+    """All the flops at the sum of all the devices' rates."""
+    bytes_uploaded: int
+    """Each uploaded element once."""
+    bytes_downloaded: int
+    """Each element of a result that goes to the host, once."""
+    critical_nodes: tuple[int, ...]
+
+
+def find_bounds(schedule: Schedule, commands: Sequence[Command], machine: Machine) -> Bounds:
+    steps = schedule.graph.steps
+    seconds = [
+        step.flops / machine.devices[d].rate(step.dtype) for step, d in zip(steps, schedule.devices, strict=True)
+    ]
+    busy: defaultdict[int, float] = defaultdict(float)
+    flops: Counter[object] = Counter()
+    for step, device, duration in zip(steps, schedule.devices, seconds, strict=True):
+        busy[device] += duration
+        flops[step.dtype] += step.flops
+    dtypes = {step.dtype for step in steps}
+
+    transfers = [command for command in commands if isinstance(command, Transfer)]
+    moved: Counter[tuple[int, str]] = Counter()
+    for transfer in transfers:
+        moved[transfer.device, transfer.queue] += transfer.nbytes
+    staged = sum(
+        transfer.nbytes
+        for transfer in transfers
+        if is_staged(transfer, schedule, machine) and not (isinstance(transfer, Upload) and transfer.leader is not None)
+    )
+    kept = {name for name, info in schedule.matrices.items() if info.location != "temporary"}
+    length, path = _longest_path(schedule.graph.predecessors, seconds)
+    return Bounds(
+        compute=max(busy.values(), default=0.0),
+        link=max((count / (machine.devices[d].link_gb_s * 1e9) for (d, _), count in moved.items()), default=0.0),
+        host_copy=staged / (machine.host_copy_gb_s * 1e9),
+        critical_path=length,
+        ideal=sum(flops[dtype] / sum(device.rate(dtype) for device in machine.devices) for dtype in dtypes),
+        bytes_uploaded=_distinct_bytes([t for t in transfers if t.queue == "upload" and t.matrix in kept]),
+        bytes_downloaded=_distinct_bytes([t for t in transfers if t.queue == "download" and t.matrix in kept]),
+        critical_nodes=path,
+    )
+
+
+def _longest_path(predecessors: Sequence[Sequence[int]], seconds: Sequence[float]) -> tuple[float, tuple[int, ...]]:
+    ends: list[float] = []
+    for before, duration in zip(predecessors, seconds, strict=True):
+        ends.append(duration + max((ends[node] for node in before), default=0.0))
+    path: list[int] = []
+    candidates: Sequence[int] = range(len(ends))
+    while candidates:
+        path.append(max(candidates, key=lambda node: (ends[node], node)))
+        candidates = predecessors[path[-1]]
+    return max(ends, default=0.0), tuple(reversed(path))
+
+
+def _distinct_bytes(transfers: Sequence[Transfer]) -> int:
+    seen: defaultdict[str, Overlaps] = defaultdict(Overlaps)
+    total = 0
+    for transfer in transfers:
+        if transfer.rect not in seen[transfer.matrix]:
+            earlier: list[Rect] = seen[transfer.matrix][transfer.rect][1:]
+            total += sum(part.size for part in subtract([transfer.rect], earlier)) * transfer.dtype.itemsize
+    return total

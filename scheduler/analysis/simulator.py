@@ -1,0 +1,117 @@
+"""Plays the executor's own commands on a modelled machine."""
+
+import heapq
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from blasgraph.decompose.step import DType, Kind, Shape
+from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.memory.commands import Command, Compute, Copy, Pack, Transfer, Upload
+from blasgraph.scheduler.planning import cost
+from blasgraph.scheduler.planning.planner import Schedule
+
+_HOST = -1
+
+
+class _Demand(NamedTuple):
+    """A command keeps its queue for `own` seconds at least, and a resource that other queues share for `shared`."""
+
+    resource: int
+    shared: float
+    own: float
+
+
+def is_staged(transfer: Transfer, schedule: Schedule, machine: Machine) -> bool:
+    info = schedule.matrices.get(transfer.matrix)
+    pinned = info is not None and info.location in ("pinned", "device")
+    return not pinned and not machine.devices[transfer.device].shares_host_memory
+
+
+def simulate(schedule: Schedule, commands: Sequence[Command], machine: Machine) -> list[tuple[float, float]]:
+    """When each command starts and ends.
+
+    Queues run in order. A device runs one kernel at a time, the host stages one tile at a time at its full rate,
+    and kernels cannot start before Python has had time to enqueue them.
+    """
+    demands, leaders = _demands(schedule, commands, machine)
+    queues: defaultdict[tuple[int, str], deque[int]] = defaultdict(deque)
+    for index in sorted(range(len(commands)), key=lambda index: leaders.get(index, index)):
+        queues[commands[index].device, commands[index].queue].append(index)
+    earliest = _dispatch_times(commands)
+    times: list[tuple[float, float] | None] = [None] * len(commands)
+    blocked: defaultdict[int, list[deque[int]]] = defaultdict(list)
+    runnable: list[tuple[float, int, deque[int]]] = []
+    free: defaultdict[int, float] = defaultdict(float)
+
+    def offer(queue: deque[int]) -> None:
+        index = queue[0]
+        ready = earliest[index]
+        after = commands[index].after
+        for earlier in (*after, leaders[index]) if index in leaders else after:
+            time = times[earlier]
+            if time is None:
+                blocked[earlier].append(queue)
+                return
+            ready = max(ready, time[1])
+        heapq.heappush(runnable, (ready, index, queue))
+
+    for queue in queues.values():
+        offer(queue)
+    while runnable:
+        ready, index, queue = heapq.heappop(runnable)
+        resource, shared, own = demands[index]
+        if shared and free[resource] > ready:  # whoever is first in the list goes first when the resource frees
+            heapq.heappush(runnable, (free[resource], index, queue))
+            continue
+        if shared:
+            free[resource] = ready + shared
+        end = ready + max(shared, own)
+        times[index] = ready, end
+        queue.popleft()
+        if queue:
+            earliest[queue[0]] = max(earliest[queue[0]], end)
+            offer(queue)
+        for waiting in blocked.pop(index, ()):
+            offer(waiting)
+    played = [time for time in times if time is not None]
+    assert len(played) == len(commands), "every wait points backwards, so every command runs"
+    return played
+
+
+def _demands(schedule: Schedule, commands: Sequence[Command], machine: Machine) -> tuple[list[_Demand], dict[int, int]]:
+    """What each command takes, and the uploads that share an earlier one's staging copy."""
+
+    @cache
+    def step_demand(device: int, kind: Kind, shape: Shape, dtype: DType) -> _Demand:
+        return _Demand(device, cost.step_seconds(machine.devices[device], kind, shape, dtype), 0.0)
+
+    demands, leaders = [], {}
+    for index, command in enumerate(commands):
+        model = machine.devices[command.device]
+        if isinstance(command, Compute):
+            step = schedule.graph.steps[command.node]
+            demands.append(step_demand(command.device, step.kind, step.shape, step.dtype))
+        elif isinstance(command, Transfer):
+            staging = command.nbytes / (machine.host_copy_gb_s * 1e9) if is_staged(command, schedule, machine) else 0.0
+            if staging and isinstance(command, Upload) and command.leader is not None:
+                leaders[index], staging = command.leader, 0.0
+            demands.append(_Demand(_HOST, staging, cost.link_seconds(model, command.nbytes)))
+        elif isinstance(command, Pack | Copy):
+            rect = command.view.rect if isinstance(command, Pack) else command.rect
+            demands.append(
+                _Demand(command.device, cost.memory_seconds(model, 2 * rect.size * command.dtype.itemsize), 0)
+            )
+        else:
+            demands.append(_Demand(command.device, 0.0, 0.0))
+    return demands, leaders
+
+
+def _dispatch_times(commands: Sequence[Command]) -> list[float]:
+    times, kernels = [], 0
+    for command in commands:
+        is_kernel = not isinstance(command, Transfer)
+        kernels += is_kernel
+        times.append(kernels * cost.DISPATCH_SECONDS if is_kernel else 0.0)
+    return times

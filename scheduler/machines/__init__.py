@@ -1,0 +1,1 @@
+"""Models of machines, and the files that describe them."""

@@ -1,0 +1,1 @@
+"""From a schedule to commands: which tile is where, and what moves. Pure: nothing here touches OpenCL."""

@@ -1,0 +1,131 @@
+"""One device's memory during a job: buffers within a budget, and which to give up when it runs out."""
+
+import math
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from blasgraph.scheduler.memory.commands import Allocation, Command, Release
+from blasgraph.scheduler.units import GiB
+
+NEVER = math.inf
+
+_MOST_IDLE, _IDLE_BYTES = 24, GiB
+"""Idle buffers of one size pile up to this before the oldest is reused. Reusing one at once would make the next
+upload wait for the step that just used it, and copies would no longer run ahead of the kernels."""
+
+
+@dataclass(slots=True, eq=False)
+class Buffer:
+    number: int
+    nbytes: int
+    writer: int | None = None
+    readers: list[int] = field(default_factory=list)
+    next_use: float = NEVER
+    evict: Callable[[], None] | None = None
+    """Saves and forgets its contents. None while the buffer is idle."""
+
+    def read(self, command: int) -> list[int]:
+        self.readers.append(command)
+        return [] if self.writer is None else [self.writer]
+
+    def write(self, command: int) -> list[int]:
+        earlier = self.readers if self.writer is None else [self.writer, *self.readers]
+        self.writer, self.readers = command, []
+        return earlier
+
+
+@dataclass
+class Ledger:
+    """What planning memory produces, for all devices."""
+
+    commands: list[Command] = field(default_factory=list)
+    buffers: list[tuple[int, int]] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
+
+
+class DeviceMemory:
+    def __init__(self, device: int, budget: int, ledger: Ledger) -> None:
+        self.device, self.budget, self._ledger = device, budget, ledger
+        self.used = self.peak = 0
+        self._by_age: OrderedDict[Buffer, None] = OrderedDict()
+        self._idle: defaultdict[int, OrderedDict[Buffer, None]] = defaultdict(OrderedDict)
+        self._last_release: int | None = None
+        self._claimed: set[Buffer] = set()
+        self._now = self._slack = 0
+
+    def begin_step(self, position: int, needs: int) -> None:
+        self._now, self._slack = position, self.budget - needs
+        self._claimed.clear()
+
+    def claim(self, buffer: Buffer, nbytes: int) -> bool:
+        """Keep a buffer for the current step, which needs `nbytes` of it. False if the excess would crowd it out."""
+        if buffer not in self._claimed:
+            if buffer.nbytes - nbytes > self._slack:
+                return False
+            self._slack -= buffer.nbytes - nbytes
+            self._claimed.add(buffer)
+            self._by_age.move_to_end(buffer)
+        return True
+
+    def unclaim(self, buffer: Buffer) -> None:
+        self._claimed.discard(buffer)
+
+    def take(self, nbytes: int) -> Buffer:
+        """An empty buffer for the current step. The caller sets its `evict`, or makes it idle again."""
+        idle = self._idle[nbytes]
+        if len(idle) >= max(2, min(_MOST_IDLE, _IDLE_BYTES // nbytes)):
+            buffer, _ = idle.popitem(last=False)
+            self.claim(buffer, nbytes)
+            return buffer
+        while self.used + nbytes > self.budget:
+            victim = self._choose_victim(nbytes)
+            if victim.evict is not None:
+                victim.evict()
+            del self._idle[victim.nbytes][victim]
+            if nbytes <= victim.nbytes <= 2 * nbytes and self.claim(victim, nbytes):
+                return victim
+            self._release(victim)
+        buffer = self.adopt(nbytes)
+        self._claimed.add(buffer)
+        return buffer
+
+    def adopt(self, nbytes: int) -> Buffer:
+        """Count a buffer against the budget, whether it fits or not."""
+        buffer = Buffer(len(self._ledger.buffers), nbytes, writer=self._last_release)
+        self._ledger.buffers.append((self.device, nbytes))
+        self._by_age[buffer] = None
+        self._account(nbytes)
+        return buffer
+
+    def make_idle(self, buffer: Buffer) -> None:
+        buffer.evict, buffer.next_use = None, NEVER
+        self._idle[buffer.nbytes][buffer] = None
+
+    def _choose_victim(self, nbytes: int) -> Buffer:
+        """The buffer whose next use is furthest away; among those not needed for a long while, the longest unused.
+
+        The second half spares tiles that kernels may still be reading, so that copies keep overlapping them.
+        """
+        horizon = self._now + 2 * max(len(self._by_age), self.budget // nbytes)
+        furthest = None
+        for buffer in self._by_age:
+            if buffer not in self._claimed:
+                if buffer.next_use >= horizon:
+                    return buffer
+                if furthest is None or buffer.next_use > furthest.next_use:
+                    furthest = buffer
+        assert furthest is not None, "the planner checked that every step fits"
+        return furthest
+
+    def _release(self, buffer: Buffer) -> None:
+        del self._by_age[buffer]
+        self._account(-buffer.nbytes)
+        self._last_release = len(self._ledger.commands)
+        after = tuple(buffer.write(self._last_release))
+        self._ledger.commands.append(Release(self.device, "pack", after, buffer.number))
+
+    def _account(self, change: int) -> None:
+        self.used += change
+        self.peak = max(self.peak, self.used)
+        self._ledger.allocations.append(Allocation(len(self._ledger.commands), self.device, self.used))

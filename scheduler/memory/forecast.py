@@ -1,0 +1,110 @@
+"""A look ahead through the ordered steps: when each tile, plain or packed, will be wanted again."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from blasgraph.decompose.rect import Overlaps, Rect
+from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import View
+from blasgraph.scheduler.memory.buffers import NEVER, Buffer
+from blasgraph.scheduler.planning.planner import Schedule
+from blasgraph.scheduler.planning.targets import Needs, Side
+
+
+def _first_after(positions: list[int], position: int) -> float:
+    index = bisect_right(positions, position)
+    return positions[index] if index < len(positions) else NEVER
+
+
+@dataclass(slots=True, eq=False)
+class PackedCopy:
+    """A factor, packed on one device. A write to its source makes later steps use another `PackedCopy`."""
+
+    side: Side
+    view: View
+    nbytes: int
+    uses: list[int] = field(default_factory=list)
+    buffer: Buffer | None = None
+
+    def next_use(self, position: int) -> float:
+        return _first_after(self.uses, position)
+
+
+class Turn(NamedTuple):
+    node: int
+    needs: Needs
+    packed: tuple[PackedCopy, PackedCopy] | None
+    fenced: bool
+
+
+class MatrixForecast:
+    def __init__(self) -> None:
+        self.overlaps = Overlaps()
+        self.last_read: dict[Rect, int] = {}
+        self.last_write: dict[Rect, int] = {}
+        self.plain_uses: defaultdict[tuple[int, Rect], list[int]] = defaultdict(list)
+
+    def next_plain_use(self, device: int, rect: Rect, position: int) -> float:
+        uses = self.plain_uses
+        return min([_first_after(uses.get((device, other), []), position) for other in self.overlaps[rect]])
+
+    def latest(self, accesses: dict[Rect, int], rect: Rect) -> int:
+        """The last position among `last_read` or `last_write` that touches `rect`, or -1."""
+        return max([accesses.get(other, -1) for other in self.overlaps[rect]])
+
+
+class Forecast:
+    def __init__(self, schedule: Schedule) -> None:
+        self.matrices: defaultdict[str, MatrixForecast] = defaultdict(MatrixForecast)
+        self.turns: list[Turn] = []
+        self._schedule = schedule
+        self._packed: dict[object, PackedCopy] = {}
+        self._sides_alike: dict[tuple[int, DType], bool] = {}
+        fences = set(schedule.graph.fences)
+        for position, node in enumerate(schedule.order):
+            if position in fences:  # a fence has as many nodes before it in any order
+                self._packed.clear()
+            self.turns.append(self._note(position, node, position in fences))
+
+    def _note(self, position: int, node: int, fenced: bool) -> Turn:
+        step, device = self._schedule.graph.steps[node], self._schedule.devices[node]
+        needs = self._schedule.targets[device].needs(step)
+        packed = None
+        plain = [step.a, step.b, step.c_in]
+        if needs.packed_a:
+            assert step.a is not None
+            assert step.b is not None
+            packed = (
+                self._use_packed(position, device, step.dtype, "left", step.a, needs.packed_a),
+                self._use_packed(position, device, step.dtype, "right", step.b.T, needs.packed_b),
+            )
+            plain = [step.c_in]
+        for view in plain:
+            if view is not None:
+                self._use_plain(position, device, view).last_read[view.rect] = position
+        output = self._use_plain(position, device, step.c)
+        output.last_write[step.c.rect] = position
+        if step.c.structure != "general":  # the triangle that it leaves alone has to be there
+            output.last_read[step.c.rect] = position
+        return Turn(node, needs, packed, fenced)
+
+    def _use_plain(self, position: int, device: int, view: View) -> MatrixForecast:
+        matrix = self.matrices[view.matrix]
+        matrix.plain_uses[device, matrix.overlaps[view.rect][0]].append(position)
+        return matrix
+
+    def _use_packed(self, position: int, device: int, dtype: DType, side: Side, view: View, nbytes: int) -> PackedCopy:
+        if (device, dtype) not in self._sides_alike:
+            self._sides_alike[device, dtype] = self._schedule.targets[device].footprint(dtype).sides_alike
+        matrix = self.matrices[view.matrix]
+        version = matrix.latest(matrix.last_write, view.rect) if matrix.last_write else -1
+        key = device, dtype, self._sides_alike[device, dtype] or side, view, version
+        copy = self._packed.get(key)
+        if copy is None:
+            copy = self._packed[key] = PackedCopy(side, view, nbytes)
+            self._use_plain(position, device, view)
+        copy.uses.append(position)
+        matrix.last_read[view.rect] = position
+        return copy

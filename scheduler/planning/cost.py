@@ -1,0 +1,33 @@
+"""The cost model: how long things take on a modelled device. Tile choice, placement and the simulator share it."""
+
+from blasgraph.decompose.step import DType, Kind, Shape, count_flops
+from blasgraph.scheduler.machines.machine import DeviceModel
+
+DISPATCH_SECONDS = 60e-6
+"""Host time to enqueue one kernel command. Python does this for one device at a time."""
+
+LAUNCH_SECONDS = 5e-6
+"""Device time to start a kernel or a copy."""
+
+_BYTES_PER_FLOP = 0.05
+"""Memory bandwidth over peak arithmetic rate. It is about this on GPUs and CPUs alike, so machine files omit it."""
+
+_EFFICIENCY: dict[Kind, float] = {"syrk": 0.85, "trmm": 0.8, "trsm": 0.4}
+"""The rate of a step on the diagonal, relative to a GEMM step's."""
+
+
+def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) -> float:
+    m, n, k = shape
+    flops = count_flops(kind, shape, dtype)
+    touched = m * n if flops else m * max(n, k)
+    arithmetic = flops / (device.rate(dtype) * _EFFICIENCY.get(kind, 1.0))
+    return arithmetic + memory_seconds(device, touched * dtype.itemsize)
+
+
+def memory_seconds(device: DeviceModel, nbytes: float) -> float:
+    """One pass over `nbytes` of device memory."""
+    return LAUNCH_SECONDS + nbytes / (_BYTES_PER_FLOP * max(device.tflops.values()) * 1e12)
+
+
+def link_seconds(device: DeviceModel, nbytes: float) -> float:
+    return LAUNCH_SECONDS + nbytes / (device.link_gb_s * 1e9)

@@ -1,0 +1,114 @@
+"""A closed-form guess at a call's duration. It only has to rank tiles and teams as the simulator would."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from blasgraph.decompose.program import Call, MatrixInfo
+from blasgraph.decompose.step import Shape, Step
+from blasgraph.decompose.view import View
+from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, step_seconds
+from blasgraph.scheduler.planning.targets import Target
+
+_TEAMWORK_SECONDS = 300e-6
+"""Waking the threads of one more device."""
+
+
+def block_counts(step: Step, tile: Shape) -> Shape:
+    m, n, k = (max(1, -(-length // size)) for length, size in zip(step.shape, tile, strict=True))
+    return m, n, k
+
+
+def count_steps(step: Step, tile: Shape) -> int:
+    m, n, k = block_counts(step, tile)
+    if step.is_triangular:
+        return m * (m + 1) // 2 * n
+    return count_chains(step, tile) * (1 if step.kind == "diagonal" else k)
+
+
+def count_chains(step: Step, tile: Shape) -> int:
+    """How many independent pieces the step falls into: stripes of B, or tiles of C."""
+    m, n, _ = block_counts(step, tile)
+    if step.is_triangular:
+        return n
+    return m * n if step.c.structure == "general" else m * (m + 1) // 2
+
+
+def spreads_depth(call: Call, tile: Shape, devices: int) -> bool:
+    """Whether C has too few tiles to go round, and K can be shared out instead."""
+    step = call.steps[0]
+    if step.a is None or step.b is None or step.a.structure != "general" or step.b.structure != "general":
+        return False
+    chains, slices = count_chains(step, tile), block_counts(step, tile)[2]
+    return chains < devices and slices > chains
+
+
+def estimate_seconds(
+    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, MatrixInfo], host_copy_gb_s: float
+) -> float:
+    """The slowest of arithmetic, dispatch and transfers, plus the transfers that nothing can overlap."""
+    step = call.steps[0]
+    rates = [target.model.rate(step.dtype) for target in team]
+    lead, share = team[0], rates[0] / sum(rates)
+    deep = spreads_depth(call, tile, len(team))
+    steps = sum(count_steps(part, tile) for part in call.steps)
+    pieces = block_counts(step, tile)[2] if deep else count_chains(step, tile)
+
+    alone = sum(_arithmetic_seconds(part, tile, lead) for part in call.steps)
+    slowdown = max(math.ceil(pieces * rate / sum(rates) - 0.05) * rates[0] / rate for rate in rates) / pieces
+
+    def moves(view: View | None) -> bool:
+        location = matrices[view.matrix].location if view else "stored"
+        return location in ("host", "pinned") or (location != "stored" and len(team) > 1)
+
+    def staged(view: View) -> bool:
+        return matrices[view.matrix].location != "pinned" and not lead.model.shares_host_memory
+
+    itemsize = step.dtype.itemsize
+    wanted = _fractions_wanted(step, share, deep)
+    inputs = {(view.matrix, view.rect): view for view in wanted if moves(view)}
+    outputs = [step.c] if matrices[step.c.matrix].location in ("host", "pinned") else []
+    uploaded = itemsize * sum(
+        _stored_size(view) * min(1.0, sum(part for other, part in wanted.items() if other[:2] == key))
+        for key, view in inputs.items()
+    )
+    if _exceeds_memory(step, wanted, lead):
+        uploaded = max(uploaded, share * step.flops * itemsize / math.sqrt(lead.budget / itemsize / 2))
+    downloaded = itemsize * share * sum(map(_stored_size, outputs))
+    host = itemsize * sum(_stored_size(view) for view in (*inputs.values(), *outputs) if staged(view))
+    host_seconds = host / (host_copy_gb_s * 1e9)
+    transfer = max(link_seconds(lead.model, max(uploaded, downloaded)), host_seconds)
+
+    arithmetic = alone * slowdown
+    dispatch = 2 * steps * DISPATCH_SECONDS
+    exposed = min(transfer, arithmetic) / math.sqrt(max(1.0, pieces * share))
+    return max(arithmetic, dispatch, transfer) + exposed / 2 + dispatch / 10 + (len(team) - 1) * _TEAMWORK_SECONDS
+
+
+def _arithmetic_seconds(step: Step, tile: Shape, target: Target) -> float:
+    """As so many full tiles, with those on the diagonal at their own rate."""
+    m, n, k = (max(1.0, length / size) for length, size in zip(step.shape, tile, strict=True))
+    block = (min(step.shape[0], tile[0]), min(step.shape[1], tile[1]), min(step.shape[2], tile[2]))
+    own = step_seconds(target.model, step.kind, block, step.dtype)
+    if step.kind != "syrk" and not step.is_triangular:
+        return m * n * k * own
+    across = n if step.is_triangular else k
+    return across * m * (own + (m - 1) / 2 * step_seconds(target.model, "gemm", block, step.dtype))
+
+
+def _fractions_wanted(step: Step, share: float, deep: bool) -> dict[View, float]:
+    """How much of each input a device reads, if its share of the output is compact."""
+    m, n, _ = step.shape
+    if step.is_product and not deep:
+        rows = min(1.0, max(share, math.sqrt(share * n / m)))
+        fractions = rows, share / rows, share
+    else:
+        fractions = 1.0 if step.is_triangular else share, share, share
+    return {view: part for view, part in zip((step.a, step.b, step.c_in), fractions, strict=True) if view}
+
+
+def _exceeds_memory(step: Step, wanted: Mapping[View, float], target: Target) -> bool:
+    return step.dtype.itemsize * sum(_stored_size(view) * part for view, part in wanted.items()) > target.budget
+
+
+def _stored_size(view: View) -> float:
+    return view.rect.size if view.structure == "general" else view.rect.size / 2

@@ -1,0 +1,111 @@
+"""One order for all steps, which starts computing early, finishes tiles early, and reuses what is on a device."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+
+from blasgraph.decompose.graph import TaskGraph
+from blasgraph.decompose.rect import Rect
+from blasgraph.decompose.step import Step
+from blasgraph.scheduler.planning.batches import Batch
+from blasgraph.scheduler.planning.targets import Target
+
+Priority = tuple[int, ...]
+
+
+def order_steps(
+    graph: TaskGraph, batches: Sequence[Batch], devices: Sequence[int], targets: Sequence[Target]
+) -> list[int]:
+    """A topological order. Each device follows its own priorities, and devices take turns as their clocks advance."""
+    priorities: list[Priority] = [()] * len(graph.steps)
+    for number, batch in enumerate(batches):
+        shares: defaultdict[int, list[int]] = defaultdict(list)
+        for node in batch.nodes:
+            shares[devices[node]].append(node)
+        for device, nodes in shares.items():
+            _prioritise(graph, nodes, targets[device], number, priorities)
+    return _interleave(graph, priorities, devices, targets)
+
+
+def _prioritise(graph: TaskGraph, nodes: Sequence[int], target: Target, batch: int, priorities: list[Priority]) -> None:
+    """While the factors fit, grow a square of finished C tiles. Else hold a block of C, and run K outermost in it."""
+    rows: dict[int, int] = {}
+    cols: dict[int, int] = {}
+    lengths: dict[Rect, int] = {}
+    places: dict[int, tuple[int, int, int]] = {}
+    followers = []
+    for node in nodes:
+        step = graph.steps[node]
+        if step.kind == "scale" and graph.predecessors[node]:
+            followers.append(node)
+            continue
+        rect = step.c.rect
+        row, col = (rect.left, rect.top) if step.c.transposed else (rect.top, rect.left)
+        k = lengths.get(rect, 0)
+        lengths[rect] = k + 1
+        places[node] = rows.setdefault(row, len(rows)), cols.setdefault(col, len(cols)), k
+    if places:
+        block = _block_of_c(graph.steps[next(iter(places))], target, len(rows), len(cols), max(lengths.values()))
+        for node, (i, j, k) in places.items():
+            if block is None:
+                priorities[node] = batch, max(i, j), j > i, i, j, k
+            else:
+                priorities[node] = batch, j // block[1], i // block[0], k, i, j
+    for node in followers:  # copies and sums run while what they read is still on the device
+        priorities[node] = max(priorities[earlier] for earlier in graph.predecessors[node])
+
+
+def _block_of_c(step: Step, target: Target, rows: int, cols: int, depth: int) -> tuple[int, int] | None:
+    """The block, in tiles, that costs the fewest uploads; None if the factors fit whole."""
+    m, n, k = step.shape
+    needs, itemsize = target.needs(step), step.dtype.itemsize
+    a, b, c = needs.packed_a or m * k * itemsize, needs.packed_b or k * n * itemsize, m * n * itemsize
+    if (rows * a + cols * b) * depth + 3 * needs.total <= target.budget:
+        return None
+    best = (rows * cols * (a + b), 1, 1)
+    for width in range(1, cols + 1):
+        essential = width * b + needs.total - c
+        with_prefetch = essential + width * b + 4 * max(a, b)
+        height = min(rows, (target.budget - max(essential, min(with_prefetch, target.budget // 2))) // (width * c))
+        if height < 1:
+            break
+        down, across = -(-rows // height), -(-cols // width)
+        best = min(best, (across * rows * a + down * cols * b, -(-cols // across), -(-rows // down)))
+    return best[2], best[1]
+
+
+def _interleave(
+    graph: TaskGraph, priorities: Sequence[Priority], devices: Sequence[int], targets: Sequence[Target]
+) -> list[int]:
+    waiting = [len(before) for before in graph.predecessors]
+    successors: list[list[int]] = [[] for _ in waiting]
+    for node, before in enumerate(graph.predecessors):
+        for earlier in before:
+            successors[earlier].append(node)
+    ready: list[list[tuple[Priority, int]]] = [[] for _ in targets]
+    clocks = [0.0] * len(targets)
+    turns: list[tuple[float, int]] = []  # the devices that have a ready step, by their clocks
+
+    def release(node: int, now: float) -> None:
+        device = devices[node]
+        if not ready[device]:
+            heapq.heappush(turns, (max(clocks[device], now), device))
+        heapq.heappush(ready[device], (priorities[node], node))
+
+    for node, count in enumerate(waiting):
+        if not count:
+            release(node, 0.0)
+    order = []
+    while turns:
+        now, device = heapq.heappop(turns)
+        _, node = heapq.heappop(ready[device])
+        order.append(node)
+        step = graph.steps[node]
+        clocks[device] = now = now + step.flops / targets[device].model.rate(step.dtype)
+        if ready[device]:
+            heapq.heappush(turns, (now, device))
+        for later in successors[node]:
+            waiting[later] -= 1
+            if not waiting[later]:
+                release(later, now)
+    return order

@@ -1,0 +1,137 @@
+"""The pure road from a program to a schedule: split, place, order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from blasgraph.decompose.graph import TaskGraph
+from blasgraph.decompose.program import Call, MatrixInfo, Program, resolve
+from blasgraph.decompose.step import Scalars
+from blasgraph.scheduler.errors import NoDeviceError
+from blasgraph.scheduler.limits import MAX_STEPS
+from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.planning import policies
+from blasgraph.scheduler.planning.batches import Batch, add_call
+from blasgraph.scheduler.planning.estimate import count_chains, count_steps
+from blasgraph.scheduler.planning.order import order_steps
+from blasgraph.scheduler.planning.targets import Target
+from blasgraph.scheduler.planning.tiling import Tiler, Tiling
+from blasgraph.scheduler.units import format_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """Steps, each with a device and a turn. It holds no data, so many jobs can share it."""
+
+    program: Program
+    matrices: dict[str, MatrixInfo]
+    graph: TaskGraph
+    devices: list[int]
+    order: list[int]
+    targets: Sequence[Target]
+    seconds: float
+    """A rough estimate."""
+    least_memory: int
+    """The bytes that its largest step needs."""
+    alternatives: tuple[int, ...]
+    """If it runs on one device, all the devices that could take it instead."""
+
+    @cached_property
+    def team(self) -> frozenset[int]:
+        return frozenset(self.devices)
+
+
+@dataclass(frozen=True)
+class Planner:
+    machine: Machine
+    targets: Sequence[Target]
+    """One for each of the machine's devices."""
+    policy: policies.Policy
+    tile: int | None
+
+    def schedule(self, program: Program, scalars: Scalars, only: int | None = None) -> Schedule:
+        """Plan the program on all the devices, or on `only` one. Scalars matter only to a caller's own policy."""
+        calls, matrices = resolve(program)
+        weighed = _weigh_by_compute_units(self.targets) if self.policy == "compute-units" else self.targets
+        tiler = Tiler(weighed, matrices, self.machine.host_copy_gb_s, self.tile)
+        capable = [self._capable_devices(call, only) for call in calls]
+        tilings = [
+            tiler.choose(call, devices, whole_team=callable(self.policy))
+            for call, devices in zip(calls, capable, strict=True)
+        ]
+        _check_step_count(calls, tilings)
+
+        graph = TaskGraph()
+        batches: list[Batch] = []
+        alternatives = set() if callable(self.policy) else set(range(len(self.targets)))
+        for call, tiling, devices in zip(calls, tilings, capable, strict=True):
+            added = add_call(graph, call, tiling, weighed, matrices)
+            if len(added) == 1 and (len(tiling.team) == 1 or count_chains(call.steps[0], tiling.tile) == 1):
+                hosts = tuple(device for device in devices if tiler.fits(call, tiling.tile, device))
+                added = [added[0]._replace(team=hosts or tiling.team, movable=True)]
+            alternatives &= set(added[0].team if added[0].movable else ())
+            batches += added
+
+        placement = self._place(graph, batches, weighed, scalars)
+        return Schedule(
+            program,
+            matrices,
+            graph,
+            placement,
+            order_steps(graph, batches, placement, self.targets),
+            self.targets,
+            seconds=sum(tiling.seconds for tiling in tilings),
+            least_memory=self._check_memory(graph, placement),
+            alternatives=tuple(sorted(alternatives)) if len(set(placement)) == 1 else (),
+        )
+
+    def _capable_devices(self, call: Call, only: int | None) -> list[int]:
+        dtype = call.steps[0].dtype
+        offered = range(len(self.targets)) if only is None else [only]
+        devices = [device for device in offered if self.targets[device].model.rate(dtype)]
+        if not devices:
+            raise NoDeviceError(f"none of the devices supports {dtype}; use another precision or choose other devices")
+        return devices
+
+    def _place(self, graph: TaskGraph, batches: list[Batch], weighed: Sequence[Target], scalars: Scalars) -> list[int]:
+        if callable(self.policy):
+            assignment = self.policy(graph.to_networkx(scalars), self.machine)
+            return policies.check_assignment(assignment, graph, self.targets)
+        if self.policy == "earliest-finish":
+            return policies.place_by_earliest_finish(graph, batches, weighed)
+        return policies.place_in_proportion(graph, batches, weighed)
+
+    def _check_memory(self, graph: TaskGraph, placement: Sequence[int]) -> int:
+        needed = dict.fromkeys(placement, 0)
+        for step, device in zip(graph.steps, placement, strict=True):
+            needed[device] = max(needed[device], self.targets[device].needs(step).total)
+        least = max(needed.values(), default=0)
+        for device, need in needed.items():
+            if need > (budget := self.targets[device].budget):
+                advice = "" if self.tile is None else ", or a smaller tile"
+                raise ValueError(
+                    f"memory_limit is too small: one step needs at least {least} bytes ({format_bytes(least)}), "
+                    f"and device {device} may use {format_bytes(budget)}; give it that much{advice}"
+                )
+        return least
+
+
+def _weigh_by_compute_units(targets: Sequence[Target]) -> list[Target]:
+    """The devices as they would be if every compute unit were as fast as those of the fastest device."""
+    fastest = max((target.model for target in targets), key=lambda model: max(model.tflops.values(), default=0))
+    per_unit = max(fastest.tflops.values(), default=0) / fastest.compute_units
+    return [
+        replace(target, model=replace(model, tflops=dict.fromkeys(model.tflops, per_unit * model.compute_units)))
+        for target, model in ((target, target.model) for target in targets)
+    ]
+
+
+def _check_step_count(calls: Sequence[Call], tilings: Sequence[Tiling]) -> None:
+    count = sum(
+        count_steps(step, tiling.tile) for call, tiling in zip(calls, tilings, strict=True) for step in call.steps
+    )
+    if count > MAX_STEPS:
+        raise ValueError(
+            f"the job would have {count:,} steps, and a graph may have {MAX_STEPS:,}; "
+            "use a larger tile or memory_limit, or submit it in parts"
+        )

@@ -1,0 +1,69 @@
+"""Compact shares of a grid, in proportion to the devices' weights."""
+
+import heapq
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+
+class Piece(NamedTuple):
+    """Work that stays on one device, at a place in the output."""
+
+    row: int
+    col: int
+    rows: int
+    cols: int
+    work: float
+
+
+def share_out(pieces: Sequence[Piece], weights: Mapping[int, float]) -> list[int]:
+    """A device for each piece. Compact shares keep down the parts of A and B that each device must be sent."""
+    quotas = apportion([piece.work for piece in pieces], weights)
+    owners: dict[Piece, int] = {}
+    _bisect(list(pieces), sorted(quotas.items(), key=lambda quota: -quota[1]), owners)
+    return [owners[piece] for piece in pieces]
+
+
+def apportion(works: Sequence[float], weights: Mapping[int, float]) -> dict[int, float]:
+    """Each device's part of the total, in whole `works`. One whose share rounds to nothing is left out."""
+    total, team = sum(works), sorted(weights, key=lambda device: -weights[device])
+    while len(team) > 1 and max(works) / weights[team[-1]] > total / sum(weights[device] for device in team[:-1]):
+        team.pop()  # it would take longer over one piece than the others over all of them
+    team_weight = sum(weights[device] for device in team)
+    surplus = [(-total * weights[device] / team_weight, device) for device in team]
+    heapq.heapify(surplus)
+    quotas: dict[int, float] = {}
+    for work in sorted(works, reverse=True):
+        amount, device = surplus[0]
+        heapq.heapreplace(surplus, (amount + work, device))
+        quotas[device] = quotas.get(device, 0) + work
+    return {device: quotas[device] for device in team if device in quotas}
+
+
+def _bisect(pieces: list[Piece], quotas: list[tuple[int, float]], owners: dict[Piece, int]) -> None:
+    """Split the devices into two groups of about equal weight, and the pieces to match."""
+    if len(quotas) == 1 or len(pieces) <= 1:
+        owners.update(dict.fromkeys(pieces, quotas[0][0]))
+        return
+    running = list(accumulate(quota for _, quota in quotas))
+    middle = min(range(1, len(quotas)), key=lambda count: abs(2 * running[count - 1] - running[-1]))
+    fraction = running[middle - 1] / running[-1]
+    _sort_for_cut(pieces, 1 - fraction)
+    work = list(accumulate((piece.work for piece in pieces), initial=0.0))
+    boundary = min(range(len(work)), key=lambda count: abs(work[count] - fraction * work[-1]))
+    _bisect(pieces[:boundary], quotas[:middle], owners)
+    _bisect(pieces[boundary:], quotas[middle:], owners)
+
+
+def _sort_for_cut(pieces: list[Piece], tail: float) -> None:
+    """Order the pieces so that the last `tail` of them is compact: the end of the longer side, or a square corner."""
+    bottom, right = max(p.row + p.rows for p in pieces), max(p.col + p.cols for p in pieces)
+    height, width = bottom - min(p.row for p in pieces), right - min(p.col for p in pieces)
+    stripes = all(piece.rows == height for piece in pieces) or all(piece.cols == width for piece in pieces)
+    if not stripes and 2 * math.sqrt(tail * height * width) < min(height, width):
+        pieces.sort(key=lambda p: (min(p.row - bottom, p.col - right), p.row - p.col))
+    elif height >= width:
+        pieces.sort(key=lambda p: (p.row, p.col))
+    else:
+        pieces.sort(key=lambda p: (p.col, p.row))

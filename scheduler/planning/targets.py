@@ -1,0 +1,90 @@
+"""What the planner needs to know of a device, real or modelled, and the memory that a step takes there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from blasgraph.decompose.step import DType, Step
+from blasgraph.scheduler.machines.machine import DeviceModel
+
+Side = Literal["left", "right"]
+
+USABLE_MEMORY = 0.85
+"""The part of a device's memory that jobs take by default. The rest is left to the driver and other programs."""
+
+
+class Footprint(Protocol):
+    """The memory that a kernel family needs beyond the tiles themselves."""
+
+    @property
+    def sides_alike(self) -> bool: ...
+    def packs(self, m: int, n: int, k: int) -> bool: ...
+    def packed_bytes(self, side: Side, extent: int, depth: int) -> int: ...
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int) -> int: ...
+
+
+@dataclass(frozen=True)
+class TypicalFootprint:
+    """Stands in for the kernels of a device that exists only as a model."""
+
+    dtype: DType
+    sides_alike: bool = True
+
+    def packs(self, m: int, n: int, k: int) -> bool:
+        return min(m, n) >= 256
+
+    def packed_bytes(self, side: Side, extent: int, depth: int) -> int:
+        return extent * depth * self.dtype.itemsize
+
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int) -> int:
+        return m * n * self.dtype.itemsize if kind in ("trmm", "trsm") and self.packs(m, n, k) else 0
+
+
+class Needs(NamedTuple):
+    """Bytes of device memory for one step."""
+
+    packed_a: int
+    """Zero if the step reads its factors as they are."""
+    packed_b: int
+    scratch: int
+    total: int
+    largest: int
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    model: DeviceModel
+    budget: int
+    largest_buffer: int
+    footprint: Callable[[DType], Footprint]
+    _needs: dict[object, Needs] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def modelled(cls, model: DeviceModel, memory_limit: int | None) -> "Target":
+        budget = int(model.memory * USABLE_MEMORY) if memory_limit is None else min(memory_limit, model.memory)
+        return cls(model, budget, model.memory // 4, TypicalFootprint)
+
+    def needs(self, step: Step) -> Needs:
+        separate_c = step.c_in is not None and step.c_in != step.c
+        key = step.kind, step.shape, step.dtype, step.a is None, separate_c
+        needs = self._needs.get(key)
+        if needs is None:
+            if len(self._needs) > 4096:
+                self._needs.clear()
+            needs = self._needs[key] = self._measure(step, separate_c)
+        return needs
+
+    def holds(self, step: Step) -> bool:
+        needs = self.needs(step)
+        return needs.total <= self.budget and needs.largest <= self.largest_buffer
+
+    def _measure(self, step: Step, separate_c: bool) -> Needs:
+        m, n, k = step.shape
+        footprint = self.footprint(step.dtype)
+        packed = (0, 0)
+        if step.is_product and footprint.packs(m, n, k):
+            packed = footprint.packed_bytes("left", m, k), footprint.packed_bytes("right", n, k)
+        scratch = footprint.scratch_bytes(step.kind, m, n, k) if step.flops else 0
+        views = step.a, step.b, step.c, step.c_in if separate_c else None
+        buffers = [view.rect.size * step.dtype.itemsize for view in views if view] + [*packed, scratch]
+        return Needs(*packed, scratch, sum(buffers), max(buffers))

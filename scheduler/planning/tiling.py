@@ -1,0 +1,144 @@
+"""How finely to cut a call, and how many devices to give it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from blasgraph.decompose.program import Call, MatrixInfo
+from blasgraph.decompose.rules import Cuts, cut, split
+from blasgraph.decompose.step import Shape, Step
+from blasgraph.scheduler.planning.cost import step_seconds
+from blasgraph.scheduler.planning.estimate import estimate_seconds
+from blasgraph.scheduler.planning.targets import Target
+
+_SIDES = [side for power in range(14, 3, -1) for side in (3 << (power - 1), 1 << power)][1:]
+"""The tile sides worth trying: 16384, 12288, 8192, ... 24, 16."""
+
+_ALIGNMENT = 128
+"""Kernels work in blocks of up to this size, so other tile sides waste some of the last block."""
+
+_LONGEST_STEP_SECONDS = 0.4
+"""A running step cannot be stopped, so this bounds the wait after Ctrl-C."""
+
+_TILES_WHEN_STREAMING = 30
+"""With room for fewer tiles than this, the block of C that stays on the device is too small to save traffic."""
+
+_WORTHWHILE_GAIN = 1.04
+"""A larger team must promise to be this much faster. A CPU beside a GPU would only slow the staging threads."""
+
+
+class Tiling(NamedTuple):
+    tile: Shape
+    team: tuple[int, ...]
+    """The devices that share the call, fastest first."""
+    seconds: float
+
+
+def cuts_for(step: Step, tile: Shape) -> Cuts:
+    return Cuts(*(cut(length, size) for length, size in zip(step.shape, tile, strict=True)))
+
+
+def largest_steps(call: Call, tile: Shape) -> list[Step]:
+    """A sample of the call's steps, with every kind among them at its full size."""
+    samples: list[Step] = []
+    for step in call.steps:
+        corner = Cuts(*(cut(min(length, 2 * size), size) for length, size in zip(step.shape, tile, strict=True)))
+        samples += split(step, corner)
+    return samples
+
+
+class Tiler(NamedTuple):
+    targets: Sequence[Target]
+    matrices: Mapping[str, MatrixInfo]
+    host_copy_gb_s: float
+    tile: int | None
+
+    def choose(self, call: Call, devices: Sequence[int], *, whole_team: bool) -> Tiling:
+        """The caller's tile on all `devices`; or else the best tile, on as few of them as do the call justice."""
+        dtype = call.steps[0].dtype
+        ranked = tuple(sorted(devices, key=lambda device: -self.targets[device].model.rate(dtype)))
+        if self.tile is not None:
+            return self._estimate(call, self._within_largest_buffer(call, self.tile, ranked), ranked)
+        sizes = [len(ranked)] if whole_team else _team_sizes(len(ranked))
+        options = [self._best_tile(call, ranked[:size]) for size in sizes]
+        quickest = min(option.seconds for option in options)
+        chosen = next(option for option in options if option.seconds <= quickest * _WORTHWHILE_GAIN)
+        return self._shrunk_to_fit(call, chosen)
+
+    def fits(self, call: Call, tile: Shape, device: int) -> bool:
+        return all(map(self.targets[device].holds, largest_steps(call, tile)))
+
+    def _best_tile(self, call: Call, team: tuple[int, ...]) -> Tiling:
+        step = call.steps[0]
+        tiles = list(dict.fromkeys(_even_tile(step, side) for side in _SIDES))
+        suitable = [tile for tile in tiles if all(_suits(step, tile, self.targets[device]) for device in team)]
+        return min((self._estimate(call, tile, team) for tile in suitable or tiles[-1:]), key=lambda t: t.seconds)
+
+    def _shrunk_to_fit(self, call: Call, tiling: Tiling) -> Tiling:
+        """The estimate knows nothing of padding and scratch, which only the kernels can tell."""
+        for tile in tiling.tile, *_smaller_tiles(call.steps[0], tiling.tile):
+            if all(self.fits(call, tile, device) for device in tiling.team):
+                break
+        return tiling if tile == tiling.tile else self._estimate(call, tile, tiling.team)
+
+    def _within_largest_buffer(self, call: Call, side: int, team: Sequence[int]) -> Shape:
+        while side > 1 and any(
+            self.targets[device].needs(step).largest > self.targets[device].largest_buffer
+            for step in largest_steps(call, (side, side, side))
+            for device in team
+        ):
+            side = -(-min(side, max(call.steps[0].shape)) // 2)
+        return side, side, side
+
+    def _estimate(self, call: Call, tile: Shape, team: tuple[int, ...]) -> Tiling:
+        members = [self.targets[device] for device in team]
+        return Tiling(tile, team, estimate_seconds(call, tile, members, self.matrices, self.host_copy_gb_s))
+
+
+def _team_sizes(devices: int) -> list[int]:
+    return [size for size in range(1, devices + 1) if size <= 8 or size.bit_count() == 1 or size == devices]
+
+
+def _smaller_tiles(step: Step, tile: Shape) -> Iterator[Shape]:
+    return (smaller for side in _SIDES if _volume(smaller := _even_tile(step, side)) < _volume(tile))
+
+
+def _volume(tile: Shape) -> int:
+    return tile[0] * tile[1] * tile[2]
+
+
+def _even_tile(step: Step, side: int) -> Shape:
+    """Tiles of about `side` squared elements. Where other axes are short, a long one takes up the slack."""
+    lengths = [max(1, length) for length in step.shape]
+    sizes = [min(length, side) for length in lengths]
+    tied = _tied_axes(step)
+    for axis in {0, 1, 2} - tied:
+        sizes[axis] = min(lengths[axis], side * side // max(sizes[axis - 1], sizes[axis - 2]))
+    m, n, k = map(_evened, lengths, sizes)
+    return m, n, k
+
+
+def _tied_axes(step: Step) -> set[int]:
+    """The axes (m, n, k as 0, 1, 2) of a square view that must be cut alike."""
+    for view, axes in (step.c, {0, 1}), (step.a, {0, 2}), (step.b, {1, 2}):
+        if view is not None and view.structure != "general":
+            return axes
+    return {0, 2} if step.kind == "diagonal" else set()
+
+
+def _evened(length: int, size: int) -> int:
+    """A size near `size` that leaves no sliver at the end."""
+    if size < 4 * _ALIGNMENT:
+        return size
+    parts = max(1, round(length / size))
+    return min(length, -(-length // (parts * _ALIGNMENT)) * _ALIGNMENT)
+
+
+def _suits(step: Step, tile: Shape, target: Target) -> bool:
+    m, n, k = tile
+    itemsize = step.dtype.itemsize
+    tile_bytes = max(m * n, m * k, k * n) * itemsize
+    all_bytes = sum(view.rect.size for view in (*step.reads, step.c)) * itemsize
+    roomy = 3 * all_bytes <= target.budget or _TILES_WHEN_STREAMING * tile_bytes <= target.budget
+    kind = "gemm" if step.flops else step.kind
+    brief = step_seconds(target.model, kind, tile, step.dtype) <= _LONGEST_STEP_SECONDS
+    return roomy and brief and 2 * tile_bytes <= target.largest_buffer

@@ -1,0 +1,1 @@
+"""The OpenCL half of the scheduler: devices, the executor and the jobs in flight."""

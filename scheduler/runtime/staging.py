@@ -1,0 +1,90 @@
+"""Pinned slots through which ordinary arrays pass on their way to and from the devices."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from blasgraph.scheduler.runtime.crew import Crew
+from blasgraph.scheduler.runtime.device import Device
+from blasgraph.scheduler.runtime.pinned import allocate_pinned
+from blasgraph.scheduler.units import MiB
+
+SLOT_BYTES = 16 * MiB
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+COPIERS = max(2, min(_CORES - 2, 14))
+"""One thread copies at a quarter of the memory's speed. Two cores are left to the threads that enqueue."""
+
+
+@dataclass(eq=False)
+class StagingSlot:
+    memory: NDArray[np.uint8]
+    readers: list[cl.Event] = field(default_factory=list)
+    """Uploads that may still be reading it."""
+
+
+class Ring:
+    """Pinning is slow, so slots are made only as they are needed, and kept."""
+
+    def __init__(self, devices: Sequence[Device], size: int) -> None:
+        self._devices, self._unmade = devices, size
+        self._free: deque[StagingSlot] = deque()
+        self._changed = threading.Condition()
+
+    def acquire(self) -> StagingSlot:
+        with self._changed:
+            self._changed.wait_for(lambda: self._free or self._unmade)
+            if self._unmade and not (self._free and _is_quiet(self._free[0])):
+                slot = None
+                self._unmade -= 1
+            else:
+                slot = self._free.popleft()
+        if slot is None:
+            return StagingSlot(self._allocate())
+        for event in slot.readers:
+            with suppress(cl.Error):  # that is for the job that enqueued it to report
+                event.wait()
+        slot.readers = []
+        return slot
+
+    def release(self, slot: StagingSlot) -> None:
+        with self._changed:
+            self._free.append(slot)
+            self._changed.notify()
+
+    def clear(self) -> None:
+        self._free.clear()
+
+    def _allocate(self) -> NDArray[np.uint8]:
+        for device in self._devices:
+            if not device.shares_host_memory and device.failure is None:
+                with suppress(MemoryError):  # an unpinned slot is slower, and as correct
+                    return allocate_pinned(device.queues["upload"], SLOT_BYTES)
+        return np.empty(SLOT_BYTES, np.uint8)
+
+
+def _is_quiet(slot: StagingSlot) -> bool:
+    try:
+        return all(event.command_execution_status <= cl.command_execution_status.COMPLETE for event in slot.readers)
+    except cl.Error:
+        return True
+
+
+class Staging:
+    """One ring for each direction, and the threads that copy into and out of both."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self.up, self.down = Ring(devices, COPIERS + 6), Ring(devices, COPIERS)
+        self.copiers = Crew("copier", COPIERS)
+
+    def close(self) -> None:
+        self.copiers.close()
+        self.up.clear()
+        self.down.clear()

@@ -1,0 +1,44 @@
+"""The real buffers behind a command list's buffer numbers."""
+
+import threading
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from blasgraph.scheduler.memory.commands import CommandList
+from blasgraph.scheduler.runtime.board import CommandError
+from blasgraph.scheduler.runtime.device import Device
+
+
+class Workspace:
+    """Takes each buffer from its device's pool when a command first uses it."""
+
+    def __init__(self, command_list: CommandList, devices: Sequence[Device], held: Sequence[cl.Buffer]) -> None:
+        self._sizes, self._devices = command_list.buffers, devices
+        self._buffers = dict(enumerate(held))
+        self._lock = threading.Lock()
+
+    def buffer(self, number: int, command: int) -> cl.Buffer:
+        if number not in self._buffers:
+            index, nbytes = self._sizes[number]
+            with self._lock:
+                try:
+                    if number not in self._buffers:
+                        self._buffers[number] = self._devices[index].pool.take(nbytes, self._devices[index].budget)
+                except cl.Error as error:
+                    raise CommandError(command, allocating=True) from error
+        return self._buffers[number]
+
+    def free(self, number: int) -> None:
+        self._devices[self._sizes[number][0]].pool.free(self._buffers.pop(number))
+
+    def keep(self, number: int) -> cl.Buffer:
+        """Hand a buffer over to a resident matrix."""
+        return self._buffers.pop(number)
+
+    def give_back(self, except_for: Sequence[cl.Buffer] = ()) -> None:
+        spared = set(map(id, except_for))
+        for number, buffer in self._buffers.items():
+            if id(buffer) not in spared:
+                self._devices[self._sizes[number][0]].pool.give_back(buffer)
+        self._buffers.clear()
