@@ -1,3 +1,44 @@
 """Level-3 BLAS as task graphs, scheduled over every OpenCL device in the machine."""
 
+from blasgraph import lazy
+from blasgraph.frontend.blocking import gemm, gemmt, hemm, her2k, herk, symm, syr2k, syrk, trmm, trsm
+from blasgraph.frontend.matrix import Matrix
+from blasgraph.frontend.offline import plan
+from blasgraph.frontend.op import Op
+from blasgraph.frontend.operands import placeholder
+from blasgraph.frontend.scheduler import Scheduler
+from blasgraph.scheduler.analysis.plan import Plan
+from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.errors import DeviceError, NoDeviceError
+from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.runtime import embedded as _embedded
+from blasgraph.scheduler.runtime.job import Job
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "DeviceError",
+    "Job",
+    "Machine",
+    "Matrix",
+    "NoDeviceError",
+    "Op",
+    "Plan",
+    "Scheduler",
+    "Trace",
+    "gemm",
+    "gemmt",
+    "hemm",
+    "her2k",
+    "herk",
+    "lazy",
+    "placeholder",
+    "plan",
+    "symm",
+    "syr2k",
+    "syrk",
+    "trmm",
+    "trsm",
+]
+
+_embedded.expose_embedded_runtime()

@@ -1,0 +1,125 @@
+"""Measures each model of device by running small jobs on it, and remembers the figures in the user's cache."""
+
+import json
+import logging
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from blasgraph import lazy
+from blasgraph.frontend.binding import Binding
+from blasgraph.frontend.matrix import copy_op
+from blasgraph.frontend.op import Op
+from blasgraph.frontend.tasks import make_task
+from blasgraph.kernels import cache_directory, write_atomically
+from blasgraph.scheduler.analysis.trace import Span, Trace
+from blasgraph.scheduler.errors import DeviceError
+from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.runtime.device import Device
+from blasgraph.scheduler.runtime.engine import Engine
+from blasgraph.scheduler.runtime.fleet import Fleet
+from blasgraph.scheduler.runtime.pinned import allocate_pinned
+from blasgraph.scheduler.units import MiB
+
+_FILE = "rates-1.json"
+_KEYS = ("float32", "float64", "link_gb_s", "host_copy_gb_s")
+_LONG_ENOUGH_SECONDS = 0.02
+_SIDES = (256, 512, 1024, 2048, 4096)
+
+_log = logging.getLogger(__name__)
+_lock = threading.Lock()
+_known: dict[str, dict[str, float]] = {}
+
+
+def measure_machine(devices: Sequence[Device]) -> Machine:
+    """Rates are kept per compute unit, so sub-devices and equal models share one measurement."""
+    with _lock:
+        stored = _load() | _known
+        for device in devices:
+            if device.model_name not in stored:
+                try:
+                    stored[device.model_name] = _known[device.model_name] = _measure(device)
+                except DeviceError as error:  # a job will find out too, and retire it
+                    _log.warning("%s could not be measured: %s", device.name, error)
+                else:
+                    _store(stored)
+    rates = [stored.get(device.model_name) for device in devices]
+    models = tuple(
+        device.model(rate, rate["link_gb_s"]) if rate else device.guess_model()
+        for device, rate in zip(devices, rates, strict=True)
+    )
+    host_copy = max((rate["host_copy_gb_s"] for rate in rates if rate), default=10.0)
+    return Machine(devices=models, host_copy_gb_s=host_copy, source="measured" if all(rates) else "partly guessed")
+
+
+def _load() -> dict[str, dict[str, float]]:
+    path = cache_directory() / _FILE
+    try:
+        stored = {
+            name: {key: float(rates[key]) for key in _KEYS} for name, rates in json.loads(path.read_bytes()).items()
+        }
+        if not all(0 < rate < 1e12 for rates in stored.values() for rate in rates.values()):
+            raise ValueError("a rate is out of range")
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        _log.warning("ignoring the damaged cache file %s: %r", path, error)
+        return {}
+    return stored
+
+
+def _store(rates: dict[str, dict[str, float]]) -> None:
+    try:
+        write_atomically(cache_directory() / _FILE, json.dumps(rates, indent=1).encode())
+    except OSError as error:
+        _log.warning("cannot write to the cache, so the next process will measure the devices again: %s", error)
+
+
+def _measure(device: Device) -> dict[str, float]:
+    probe = _Probe(device)
+    try:
+        tflops = {name: probe.tflops(name) / device.compute_units for name in device.precisions}
+        link, host_copy = probe.copy_rates()
+    finally:
+        probe.engine.close()
+    return {"float64": tflops["float32"]} | tflops | {"link_gb_s": link, "host_copy_gb_s": host_copy}
+
+
+class _Probe:
+    """A private engine on the device, so that the caller's jobs, tile and memory limit play no part."""
+
+    def __init__(self, device: Device) -> None:
+        twin = Device(0, device.handle, None, device.memory // 4)
+        self._side = 2048 if device.shares_host_memory else 8192
+        self.engine = Engine(Fleet([twin], "compute-units", _SIDES[-1], measure_machine), progress=None)
+        self._values = np.random.default_rng(0).random(2 * _SIDES[-1], np.float32) - 0.5
+
+    def tflops(self, precision: str) -> float:
+        for side in _SIDES:
+            # Windows on one random vector: zeros would run faster than real data, and random matrices are slow to make.
+            factor = np.lib.stride_tricks.sliding_window_view(self._values.astype(precision), side)[:side]
+            op = lazy.gemm(factor, factor)
+            seconds = min(_busy(self._trace(op).spans, "gemm") for _ in range(2))
+            if seconds > _LONG_ENOUGH_SECONDS:
+                break
+        return 2 * side**3 / seconds / 1e12
+
+    def copy_rates(self) -> tuple[float, float]:
+        """GB/s over the link while it is in use, and through the host from end to end."""
+        pinned = allocate_pinned(self.engine.fleet.devices[0].queues["upload"], 32 * MiB).view(np.float32)
+        pinned = pinned.reshape(-1, _SIDES[-1])
+        pinned[:] = 1
+        ordinary = np.ones((self._side, 2 * self._side), np.float32)
+        direct, staged = copy_op("array", pinned, None), copy_op("array", ordinary, np.ones_like(ordinary))
+        link = pinned.nbytes / min(_busy(self._trace(direct).spans, "upload") for _ in range(2))
+        host_copy = 2 * ordinary.nbytes / min(self._trace(staged).makespan for _ in range(3))
+        return link / 1e9, host_copy / 1e9
+
+    def _trace(self, op: Op) -> Trace:
+        task = make_task(Binding([op]), self.engine.fleet, lambda operand: operand, single=True)
+        return self.engine.submit(task).trace
+
+
+def _busy(spans: Sequence[Span], kind: str) -> float:
+    return max(1e-9, sum(span.end - span.start for span in spans if span.kind == kind))

@@ -1,0 +1,204 @@
+"""The `Scheduler` that users hold, and the choice of one for the blocking routines."""
+
+import math
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import DTypeLike, NDArray
+
+from blasgraph.decompose.rect import Rect
+from blasgraph.frontend import flags
+from blasgraph.frontend.binding import Binding, as_ops
+from blasgraph.frontend.matrix import Matrix, copy_op
+from blasgraph.frontend.measure import measure_machine
+from blasgraph.frontend.op import Op
+from blasgraph.frontend.operands import Operand, as_operand, check_dimensions, matrix_shape
+from blasgraph.frontend.precision import exact_precision, promoted
+from blasgraph.frontend.tasks import check_runnable, gates_of, make_task
+from blasgraph.scheduler.analysis.plan import Plan
+from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.planning.policies import Policy
+from blasgraph.scheduler.runtime.device import open_devices
+from blasgraph.scheduler.runtime.discovery import DeviceChoice, select_devices
+from blasgraph.scheduler.runtime.engine import Engine
+from blasgraph.scheduler.runtime.fleet import Fleet
+from blasgraph.scheduler.runtime.forks import claim_opencl
+from blasgraph.scheduler.runtime.homes import HostArray
+from blasgraph.scheduler.runtime.job import Job
+from blasgraph.scheduler.runtime.pinned import allocate_pinned
+
+Ops = Op | Sequence[Op]
+
+
+class DeviceInfo(NamedTuple):
+    name: str
+    compute_units: int
+    memory: int
+    """In bytes."""
+
+
+class Scheduler:
+    """Runs jobs on a set of OpenCL devices. It is thread-safe.
+
+    devices: None (the variable BLASGRAPH_DEVICES, else every GPU, else the CPU); a comma-separated string of
+        "gpu", "cpu", "all" and indices; or a list of pyopencl devices or queues.
+    policy: "compute-units", "throughput", "earliest-finish", or a function (graph, machine) -> {node: device}.
+    tile: no step is longer than this on any side. None chooses the tile, and the devices worth using, per job.
+    memory_limit: bytes for each device, or a string such as "8 GiB". By default, most of its memory.
+    progress: show a bar for long jobs.
+    """
+
+    def __init__(
+        self,
+        devices: DeviceChoice = None,
+        *,
+        policy: Policy = "throughput",
+        tile: int | None = None,
+        memory_limit: int | str | None = None,
+        progress: bool = False,
+    ) -> None:
+        policy, tile, limit = flags.check_policy(policy), flags.check_tile(tile), flags.check_memory_limit(memory_limit)
+        track = None
+        if flags.boolean("progress", progress):
+            from blasgraph.frontend.progress import ProgressBars  # rich is slow to import
+
+            track = ProgressBars().track
+        fleet = Fleet(open_devices(select_devices(devices), limit), policy, tile, measure_machine)
+        self._engine = Engine(fleet, track)
+
+    @property
+    def devices(self) -> list[DeviceInfo]:
+        return [DeviceInfo(device.name, device.compute_units, device.memory) for device in self._engine.fleet.devices]
+
+    @property
+    def machine(self) -> Machine:
+        """The devices' measured rates. Each model of device is measured once, and remembered in the user's cache."""
+        return self._engine.fleet.machine
+
+    def kernel_families(self, dtype: DTypeLike = "float64") -> list[str | None]:
+        """The kernel family that each device multiplies large tiles with; None if it cannot run the precision."""
+        self._engine.check_usable()
+        return self._engine.fleet.families(exact_precision("dtype", dtype))
+
+    def plan(self, ops: Ops) -> Plan:
+        """What `submit` would schedule now. Nothing is run."""
+        return self._engine.plan(make_task(Binding(as_ops(ops)), self._engine.fleet, self._wrap, single=False))
+
+    def submit(self, ops: Ops, wait_for: Iterable[cl.Event] | None = None) -> Job:
+        """Start the ops, and all that they use, as one graph. Leave the operands alone until the job is done."""
+        return self._submit(ops, wait_for, wait=False)
+
+    def run(self, ops: Ops, wait_for: Iterable[cl.Event] | None = None) -> Any:
+        """Submit and wait. A list of ops gives a list of results."""
+        return self._submit(ops, wait_for, wait=True).result()
+
+    def put(self, array: Any) -> Matrix:
+        """A copy that stays on the devices. Its tiles go there when a job first needs them."""
+        operand = as_operand("array", array)
+        dtype = promoted(operand.storage.dtype)
+        if isinstance(array, Matrix) and array._scheduler is not self:
+            return self.put(array.get())
+        if isinstance(operand.storage, HostArray) and not self._engine.is_being_written(operand.storage.extent):
+            values = operand.storage.array.T if operand.transposed else operand.storage.array
+            return self._new_matrix(np.array(values, dtype, order="C"), operand.vector, blank=False)
+        matrix = self.zeros(operand.shape, dtype)
+        self.run(copy_op("array", array, matrix))
+        return matrix
+
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = "float64") -> Matrix:
+        lengths = flags.check_shape(shape)
+        check_dimensions("shape", lengths)
+        array = np.zeros(matrix_shape(lengths), exact_precision("dtype", dtype))
+        return self._new_matrix(array, len(lengths) == 1, blank=True)
+
+    def empty_pinned(self, shape: int | Sequence[int], dtype: DTypeLike = "float64") -> NDArray[Any]:
+        """A NumPy array that devices read and write with no staging copy. It outlives the scheduler."""
+        self._engine.check_usable()
+        lengths, element = flags.check_shape(shape), np.dtype(dtype)
+        if element.kind not in "biufc":
+            raise TypeError(f"dtype must be numeric, not {element}")
+        device = min(self._engine.fleet.devices, key=lambda device: (bool(device.failure), device.shares_host_memory))
+        memory = allocate_pinned(device.queues["upload"], math.prod(lengths) * element.itemsize)
+        return memory.view(element).reshape(lengths)
+
+    @contextmanager
+    def use(self) -> Iterator[Self]:
+        """Run this thread's blocking routines on this scheduler, without closing it afterwards."""
+        self._select()
+        try:
+            yield self
+        finally:
+            self._deselect()
+
+    def close(self) -> None:
+        """Wait for all jobs, then release the devices. The scheduler's matrices go with them."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        self._select()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._deselect()
+        self._engine.close(abort=kind is not None and issubclass(kind, KeyboardInterrupt))
+
+    def __repr__(self) -> str:
+        return f"<Scheduler on {', '.join(device.name for device in self.devices)}>"
+
+    def _select(self) -> None:
+        self._engine.check_usable()
+        _selected.set((*_selected.get(), self))
+
+    def _deselect(self) -> None:
+        stack = _selected.get()
+        if self in stack:
+            last = len(stack) - 1 - stack[::-1].index(self)
+            _selected.set(stack[:last] + stack[last + 1 :])
+
+    def _submit(self, ops: Ops, wait_for: Iterable[cl.Event] | None, *, wait: bool) -> Job:
+        self._engine.check_usable()
+        binding = Binding(as_ops(ops))
+        check_runnable(binding)
+        task = make_task(binding, self._engine.fleet, self._wrap, single=isinstance(ops, Op))
+        job = self._engine.submit(task, gates_of(binding, wait_for), wait=wait)
+        for op in binding.ops:
+            op._submitted = True
+        return job
+
+    def _wrap(self, operand: Operand) -> Matrix:
+        return Matrix(self, operand)
+
+    def _new_matrix(self, array: NDArray[Any], vector: bool, *, blank: bool) -> Matrix:
+        self._engine.check_usable()
+        resident = self._engine.fleet.new_resident(array, blank=blank)
+        return Matrix(self, Operand(resident, Rect.whole(*array.shape), vector=vector))
+
+
+_selected: ContextVar[tuple[Scheduler, ...]] = ContextVar("blasgraph schedulers", default=())
+_default: Scheduler | None = None
+_default_lock = threading.Lock()
+
+
+def scheduler_for(op: Op) -> Scheduler:
+    """The one selected in this thread, else that of a Matrix operand, else the default."""
+    if selected := _selected.get():
+        return selected[-1]
+    for operand in op._operands.values():
+        if isinstance(operand.kin, Matrix):
+            return operand.kin._scheduler
+    return default_scheduler()
+
+
+def default_scheduler() -> Scheduler:
+    """Made at first use, and again if all its devices have failed."""
+    global _default
+    claim_opencl()
+    with _default_lock:
+        if _default is None or all(device.failure for device in _default._engine.fleet.devices):
+            _default = Scheduler()
+        return _default
