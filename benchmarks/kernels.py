@@ -105,6 +105,7 @@ def prepare_scipy(ours: Ours, routine: str, m: int, n: int, k: int) -> Run:
 def prepare_cublas(ours: Ours, routine: str, m: int, n: int, k: int) -> Run:
     import torch
 
+    torch.cuda.synchronize()  # makes CUDA's context
     handle = ctypes.c_void_p(torch.cuda.current_blas_handle())
     loaded = next(word for word in Path("/proc/self/maps").read_text().split() if "/libcublas.so" in word)
     function = getattr(ctypes.CDLL(loaded), f"cublas{LETTERS[ours.dtype.name].upper()}{routine}_v2")

@@ -7,12 +7,13 @@ from blasgraph.kernels.programs import Compiler, WaitFor
 from blasgraph.kernels.recipe import ceil_div
 
 _TILE = 32
-_COALESCED_ROWS = 32  # of a column-major matrix, that neighbouring work-items read together
+_COALESCED_ROWS = 32  # of a column-major matrix, that neighbouring work-items read together if there are many
 
 
 class Elementwise:
     def __init__(self, compiler: Compiler, items: int) -> None:
         self._scalar, self._items = compiler.scalar, items
+        self._units = compiler.device.max_compute_units
         self._scale = compiler.kernel("scale.cl", "scale", items, {"ITEMS": items, "TILE": _TILE})
         self._row_norms = compiler.kernel("norms.cl", "row_norms", items, {"ITEMS": items})
 
@@ -38,7 +39,7 @@ class Elementwise:
         self, queue: cl.CommandQueue, x: Block, accumulate: bool, y: Block, wait_for: WaitFor
     ) -> list[cl.Event]:
         """The column y = the 2-norm of each row of x, taken together with the old y if `accumulate`."""
-        rows = 1 if x.row_major else min(_COALESCED_ROWS, _power_of_two_above(x.rows))
+        rows = 1 if x.row_major else min(_COALESCED_ROWS, _power_of_two_above(ceil_div(x.rows, self._units)))
         sharers = max(1, min(self._items // rows, _power_of_two_above(ceil_div(x.cols, 8))))
         groups = (ceil_div(x.rows, self._items // sharers), 1)
         arguments = x.buffer, x.argument(), sharers, int(accumulate), y.buffer, y.argument()

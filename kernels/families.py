@@ -14,7 +14,7 @@ _AMPERE, _HOPPER = (8, 0), (9, 0)
 _TENSOR_LOCAL_BYTES = {_AMPERE: 160 << 10, _HOPPER: 200 << 10}
 
 _MOST_GROUP_ITEMS, _FEWEST_GROUP_ITEMS = 256, 64
-_GPU_LEAF, _CPU_LEAF = 128, 48  # multiples of a GPU's tile rows, and of a CPU's patch rows
+_GPU_LEAF, _CPU_LEAF = 128, 192  # multiples of a GPU's tile rows, and of a CPU's patch rows
 
 
 def suitable_families(device: cl.Device) -> list[str]:
@@ -58,7 +58,7 @@ def thin_variants(recipe: Recipe) -> list[Recipe]:
 
 
 def _tensor_packings(device: cl.Device) -> Iterator[Packing]:
-    """Hopper's first was measured best on the H100 and the H200. Hopper can run Ampere's instructions too."""
+    """Hopper's first was measured best on the H200. Hopper can run Ampere's instructions too."""
     capability = _compute_capability(device)
     assert capability
     thin = Tiling(64, 64, 16, 4, 8, stages=4, residents=2)
@@ -77,8 +77,8 @@ def _local_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
     width = 16 // real_size
     thin = Tiling(32, 32, 16, 4, 4, width, residents=8)
     for rows, cols, depth, patch_rows, patch_cols, images in (
-        (128, 128, 8, 8, 8, False),
         (128, 64, 16, 8, 8, False),
+        (128, 128, 8, 8, 8, False),
         (64, 64, 16, 4, 4, False),
         (128, 128, 8, 8, 8, True),
         (64, 64, 16, 4, 4, True),

@@ -86,7 +86,8 @@ class Compiler:
                 except cl.Error as error:
                     logger.warning("rebuilding %s, because the driver refuses its cached binary: %s", file, error)
             program = self._build_from_source(file, defines, options)
-            _binaries.put(name, program.binaries[program.devices.index(self.device)])
+            if self.context.num_devices == 1:  # among several, runtimes disagree on which binary is whose
+                _binaries.put(name, program.binaries[0])
             return program
 
     def _build_from_source(self, file: str, defines: Defines, options: list[str]) -> cl.Program:

@@ -7,7 +7,7 @@ import pyopencl as cl
 from blasgraph.kernels.block import Block
 from blasgraph.kernels.footprint import Footprint
 from blasgraph.kernels.products import Panels, Products
-from blasgraph.kernels.programs import Compiler, WaitFor
+from blasgraph.kernels.programs import Compiler, Kernel, WaitFor
 from blasgraph.kernels.recipe import ceil_div
 
 _HELD_BY_ITEM = 16  # the elements of B that a work-item of leaves_group.cl holds
@@ -28,78 +28,88 @@ class Triangular:
     def trsm(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, scratch: cl.Buffer | None, wait_for: WaitFor
     ) -> list[cl.Event]:
-        """b = alpha inverse(a) b in place. Leaves are solved from the top, and each is packed once it is final."""
+        """b = alpha inverse(a) b in place. Each row meets alpha once, in the first kernel that changes it."""
         a, b = _as_lower(a, b)
-        products, events = self._products, []
-        packed = self._packed_factors(b, scratch)
-        if packed:
-            events.append(products.pack_into(queue, "left", a, packed.left(0, 0), wait_for))
-            wait_for = None
-        for top in range(0, b.rows, self._leaf):
-            rows = _rows(b, top, top + self._leaf)
-            leaf = a.diagonal_window(top, rows.rows)
-            events.append(self._leaves(queue, True, alpha if top == 0 else 1, leaf, rows, wait_for))
-            wait_for = None
-            middle = top + self._leaf
-            if middle >= b.rows:
-                break
-            # b[middle:end] = beta b[middle:end] - a[middle:end, first:middle] b[first:middle]
-            first, end = self._halves_round(middle)
-            beta, target = alpha if first == 0 else 1, _rows(b, middle, end)
-            if packed:
-                products.pack_into(queue, "right", rows.transposed(), packed.right(top), None)
-                grid = products.grid(target.rows, b.cols, middle - first, False, True, False)
-                left, right = packed.left(middle, first), packed.right(first)
-                products.multiply_panels(queue, grid, -1, left, right, middle - first, beta, target, None)
-            else:
-                below = a.window(middle, first, target.rows, middle - first)
-                products.multiply(queue, -1, below, _rows(b, first, middle), beta, target, None, None)
-        return events
+        if packed := self._packed_factors(b, scratch):
+            return list(self._trsm_packed(queue, alpha, a, b, packed, wait_for))
+        return list(self._trsm_directly(queue, alpha, a, b, wait_for))
 
     def trmm(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, scratch: cl.Buffer | None, wait_for: WaitFor
     ) -> list[cl.Event]:
         """b = alpha a b in place. Leaves stay out of the products: a packed zero times an infinity would be NaN."""
         a, b = _as_lower(a, b)
-        packed = self._packed_factors(b, scratch)
-        if not packed:
-            return list(self._trmm_directly(queue, alpha, a, b, wait_for))
-        # The packed b is a copy, so all leaves can go first, and then one product adds all that lies below them.
+        if packed := self._packed_factors(b, scratch):
+            return list(self._trmm_packed(queue, alpha, a, b, packed, wait_for))
+        return list(self._trmm_directly(queue, alpha, a, b, wait_for))
+
+    def _trsm_packed(
+        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, packed: "_PackedFactors", wait_for: WaitFor
+    ) -> Iterator[cl.Event]:
+        """Halves the rows again and again, so that most flops are in large products. Each leaf is packed once."""
+        products, leaf = self._products, self._leaf
+        yield products.pack_into(queue, "left", a, packed.left(0, 0), wait_for)
+        yield self._one_leaf(self._trsm_leaves, queue, alpha, a, b, 0, None)
+        for cut in range(leaf, b.rows, leaf):
+            # The halving cuts here exactly once, between halves as long as the lowest set bit of the leaf's number:
+            # b[cut : cut + half] -= a[cut : cut + half, cut - half : cut] b[cut - half : cut]
+            half = (cut // leaf & -(cut // leaf)) * leaf
+            products.pack_into(queue, "right", _rows(b, cut - leaf, cut).transposed(), packed.right(cut - leaf), None)
+            left, right, target = packed.left(cut, cut - half), packed.right(cut - half), _rows(b, cut, cut + half)
+            grid = products.grid(target.rows, b.cols, half, triangle=False, packed=True, may_slice=False)
+            products.multiply_panels(queue, grid, -1, left, right, half, alpha if cut == half else 1, target, None)
+            yield self._one_leaf(self._trsm_leaves, queue, 1, a, b, cut, None)
+
+    def _trmm_packed(
+        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, packed: "_PackedFactors", wait_for: WaitFor
+    ) -> Iterator[cl.Event]:
+        """The packed b is a copy, so all leaves can go first. Then one product adds all that lies below them."""
         products, leaf = self._products, self._leaf
         depth = (b.rows - 1) // leaf * leaf
-        grid = products.grid(b.rows - leaf, b.cols, depth, False, True, False)
+        yield products.pack_into(queue, "left", a, packed.left(0, 0), wait_for)
+        yield products.pack_into(queue, "right", _rows(b, 0, depth).transposed(), packed.right(0), None)
+        yield self._all_leaves(self._trmm_leaves, queue, alpha, a, b, None)
         left, right, target = packed.left(leaf, 0), packed.right(0), _rows(b, leaf, b.rows)
-        return [
-            products.pack_into(queue, "left", a, packed.left(0, 0), wait_for),
-            products.pack_into(queue, "right", _rows(b, 0, depth).transposed(), right, None),
-            self._leaves(queue, False, alpha, a, b, None),
-            products.multiply_panels(queue, grid, alpha, left, right, depth, 1, target, None, stair=leaf),
-        ]
+        grid = products.grid(target.rows, b.cols, depth, triangle=False, packed=True, may_slice=False)
+        yield products.multiply_panels(queue, grid, alpha, left, right, depth, 1, target, None, stair=leaf)
+
+    def _trsm_directly(
+        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, wait_for: WaitFor
+    ) -> Iterator[cl.Event]:
+        """Each leaf updates all rows below it at once, which gives even a single column of b many work-groups."""
+        yield self._one_leaf(self._trsm_leaves, queue, alpha, a, b, 0, wait_for)
+        for cut in range(self._leaf, b.rows, self._leaf):
+            self._update_below(queue, -1, a, b, alpha if cut == self._leaf else 1, cut)
+            yield self._one_leaf(self._trsm_leaves, queue, 1, a, b, cut, None)
 
     def _trmm_directly(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, wait_for: WaitFor
     ) -> Iterator[cl.Event]:
         """The steps of a solve in reverse, so that no row of b is overwritten before it is read."""
-        for top in reversed(range(0, b.rows, self._leaf)):
-            rows = _rows(b, top, top + self._leaf)
-            yield self._leaves(queue, False, alpha, a.diagonal_window(top, rows.rows), rows, wait_for)
-            wait_for = None
-            if top:
-                first, end = self._halves_round(top)
-                target = _rows(b, top, end)
-                below = a.window(top, first, target.rows, top - first)
-                yield from self._products.multiply(queue, alpha, below, _rows(b, first, top), 1, target, None, None)
+        last = (b.rows - 1) // self._leaf * self._leaf
+        yield self._one_leaf(self._trmm_leaves, queue, alpha, a, b, last, wait_for)
+        for cut in range(last, 0, -self._leaf):
+            self._update_below(queue, alpha, a, b, 1, cut)
+            yield self._one_leaf(self._trmm_leaves, queue, alpha, a, b, cut - self._leaf, None)
 
-    def _halves_round(self, middle: int) -> tuple[int, int]:
-        """Halving the rows again and again cuts at `middle` exactly once. This is the range that it then halves."""
-        leaves = middle // self._leaf
-        half = (leaves & -leaves) * self._leaf
-        return middle - half, middle + half
+    def _update_below(
+        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, beta: complex, cut: int
+    ) -> None:
+        """b[cut:] = alpha a[cut:, cut - leaf : cut] b[cut - leaf : cut] + beta b[cut:]"""
+        below = a.window(cut, cut - self._leaf, b.rows - cut, self._leaf)
+        self._products.multiply(
+            queue, alpha, below, _rows(b, cut - self._leaf, cut), beta, _rows(b, cut, b.rows), None, None
+        )
 
-    def _leaves(
-        self, queue: cl.CommandQueue, solve: bool, alpha: complex, a: Block, b: Block, wait_for: WaitFor
+    def _one_leaf(
+        self, kernel: Kernel, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, top: int, wait_for: WaitFor
     ) -> cl.Event:
-        kernel = self._trsm_leaves if solve else self._trmm_leaves
+        rows = _rows(b, top, top + self._leaf)
+        return self._all_leaves(kernel, queue, alpha, a.diagonal_window(top, rows.rows), rows, wait_for)
+
+    def _all_leaves(
+        self, kernel: Kernel, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, wait_for: WaitFor
+    ) -> cl.Event:
         groups = (ceil_div(b.cols, self._leaf_cols), ceil_div(b.rows, self._leaf))
         return kernel(queue, groups, wait_for, a.buffer, a.argument(), b.buffer, b.argument(), self._scalar(alpha))
 

@@ -6,6 +6,7 @@
 #define TILE TILE_ROWS
 #define STRIPS (TILE / STRIP)
 #define STRIPS_EACH (TILE * STRIPS / ITEMS)
+#define BATCH 4  // loads from each factor that a work-item has in flight
 
 // The (row, column) of a tile's element number `e`, counted along the direction in which memory is contiguous.
 INLINE int2 in_memory_order(View view, uint e) {
@@ -15,12 +16,14 @@ INLINE int2 in_memory_order(View view, uint e) {
 
 INLINE void stage(global const number *data_a, View a, global const number *data_b, View b, Corner tile, int k,
                   bool plain, local number stage_a[TILE][TILE + 1], local Strip stage_b[TILE][STRIPS]) {
-    _Pragma("unroll 4") for (uint first = 0; first < TILE * TILE; first += ITEMS) {
-        int2 in_a = in_memory_order(a, first + get_local_id(0)), in_b = in_memory_order(b, first + get_local_id(0));
-        number from_a = read_either(data_a, a, plain, tile.top + in_a.x, k + in_a.y);
-        number from_b = read_either(data_b, b, plain, k + in_b.x, tile.left + in_b.y);
-        stage_a[in_a.x][in_a.y] = from_a;
-        SET_STRIP_ELEMENT(stage_b[in_b.x][(uint)in_b.y / STRIP], (uint)in_b.y % STRIP, from_b);
+    for (uint first = get_local_id(0); first < TILE * TILE; first += BATCH * ITEMS) {
+        UNROLL for (int e = 0; e < BATCH * ITEMS; e += ITEMS) {
+            int2 in_a = in_memory_order(a, first + e), in_b = in_memory_order(b, first + e);
+            number from_a = read_either(data_a, a, plain, tile.top + in_a.x, k + in_a.y);
+            number from_b = read_either(data_b, b, plain, k + in_b.x, tile.left + in_b.y);
+            stage_a[in_a.x][in_a.y] = from_a;
+            SET_STRIP_ELEMENT(stage_b[in_b.x][(uint)in_b.y / STRIP], (uint)in_b.y % STRIP, from_b);
+        }
     }
 }
 

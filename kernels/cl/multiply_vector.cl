@@ -4,6 +4,9 @@
 #define ROW_OF(i) (i)
 #define COL_OF(j) (j)
 
+// A thread is given a run of consecutive tiles. Whole columns of them are equal work, even if A is triangular.
+#define BAND 64
+
 #include "store.cl"
 #include "tiles.cl"
 

@@ -4,7 +4,11 @@
 #include "view.cl"
 
 #define ASPECT (TILE_ROWS / TILE_COLS)
-#define BAND 12  // tile rows that are walked together, so that groups running side by side share cached operands
+
+// The rows of tiles that are walked together, so that groups running side by side share cached operands.
+#ifndef BAND
+#define BAND 12
+#endif
 
 typedef struct {
     int top, left;

@@ -68,6 +68,17 @@ def test_a_second_process_builds_nothing_unless_the_cache_is_damaged(queue, cach
     assert "damaged" in caplog.text
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_sub_devices_alone_and_sharing_a_context(queue, cache, caplog, count):
+    if queue.device.partition_max_sub_devices < 2:
+        pytest.skip("the device cannot be divided")
+    devices = queue.device.create_sub_devices([cl.device_partition_property.EQUALLY, 1])[:count]
+    context = cl.Context(devices)
+    for device in devices:
+        assert load_kernels(context, device, "float32", "direct").footprint.compute_units == 1
+    assert not caplog.records
+
+
 def test_an_unwritable_cache_costs_one_warning(cache, caplog):
     (cache / "folder").write_text("a file is in the way")
     store = Store("folder")

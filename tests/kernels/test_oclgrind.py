@@ -20,7 +20,16 @@ from tests.kernels.rig import Rig
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
 @pytest.mark.parametrize(("family", "dtype"), [("local-memory", "float32"), ("vector", "complex128")])
 def test_oclgrind_reports_nothing(family, dtype, tmp_path):
-    command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-m", "tests.kernels.test_oclgrind", family, dtype]
+    command = [
+        "oclgrind",
+        "--data-races",
+        "--uniform-writes",
+        sys.executable,
+        "-m",
+        "tests.kernels.test_oclgrind",
+        family,
+        dtype,
+    ]
     environment = {**os.environ, "BLASGRAPH_CACHE_DIR": str(tmp_path)}
     run = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=Path(__file__).parents[2])
     assert (run.returncode, run.stdout, run.stderr) == (0, "Oclgrind\n", "")

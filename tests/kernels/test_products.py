@@ -2,6 +2,8 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
+from blasgraph.kernels import Block
+
 
 def check_product(rig, alpha, a, b, beta, c):
     alpha, beta = rig.scalar(alpha), rig.scalar(beta)
@@ -83,3 +85,17 @@ def test_alike_sides_pack_the_same_bytes(rig):
     cl.enqueue_copy(rig.queue, left, rig.pack("left", source).buffer)
     cl.enqueue_copy(rig.queue, right, rig.pack("right", source).buffer)
     np.testing.assert_array_equal(left, right)
+
+
+def test_offsets_beyond_32_bits(rig):
+    size = (2**31 + 100) * rig.dtype.itemsize
+    if rig.dtype != np.float32 or size > rig.queue.device.max_mem_alloc_size:
+        pytest.skip("needs a buffer of 8 GiB")
+    buffer = cl.Buffer(rig.queue.context, cl.mem_flags.READ_WRITE, size)
+    far_a, far_c = Block(buffer, 0, 3, 3, 2**30, 1), Block(buffer, 2**31 + 10, 3, 3, 3, 1)
+    a, c = rig.input(rig.values(3, 3)), rig.output(np.zeros((3, 3)))
+    rig.kernels.scale(rig.queue, 1, a.block, 0, far_a, None)
+    rig.multiply(1, far_a, far_a, 0, far_c)
+    rig.triangular("trmm", 1, far_a._replace(structure="triangular"), far_c)
+    rig.kernels.scale(rig.queue, 1, far_c, 0, c.block, None)
+    rig.assert_close(c, np.tril(a.value) @ a.value @ a.value, 30)

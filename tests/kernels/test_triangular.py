@@ -4,8 +4,8 @@ import pytest
 CASES = [
     (1, 1, "C", "C", {}),
     (13, 70, "F", "C", {"unit": True}),
-    (131, 1, "C", "F", {"conjugated": True}),
-    (403, 67, "C", "aligned", {}),
+    (401, 1, "C", "F", {"conjugated": True}),
+    (790, 35, "C", "aligned", {}),
     (270, 35, "F", "F", {"unit": True, "conjugated": True}),
 ]
 
@@ -39,10 +39,10 @@ def test_trmm(rig, lower):
 
 @pytest.mark.parametrize("kind", ["trsm", "trmm"])
 def test_an_infinity_stays_below_the_rows_that_it_is_not_in(rig, kind):
-    a = rig.input(np.ones((150, 150)), structure="triangular")
-    b = rig.output(np.where(np.arange(150)[:, None] == [1, 100, 149], np.inf, 1))
+    a = rig.input(np.ones((250, 250)), structure="triangular")
+    b = rig.output(np.where(np.arange(250)[:, None] == [1, 100, 249], np.inf, 1))
     rig.triangular(kind, 1, a.block, b.block)
-    np.testing.assert_array_equal(np.isfinite(rig.result(b)), np.arange(150)[:, None] < [1, 100, 149])
+    np.testing.assert_array_equal(np.isfinite(rig.result(b)), np.arange(250)[:, None] < [1, 100, 249])
 
 
 def test_zeros_do_not_hide_a_singular_matrix(rig):
