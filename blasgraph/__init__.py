@@ -7,6 +7,7 @@ from blasgraph.frontend.offline import plan
 from blasgraph.frontend.op import Op
 from blasgraph.frontend.operands import placeholder
 from blasgraph.frontend.scheduler import Scheduler
+from blasgraph.scheduler.analysis.comparison import Comparison, compare
 from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.analysis.trace import Trace
 from blasgraph.scheduler.errors import DeviceError, NoDeviceError
@@ -17,6 +18,7 @@ from blasgraph.scheduler.runtime.job import Job
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "DeviceError",
     "Job",
     "Machine",
@@ -26,6 +28,7 @@ __all__ = [
     "Plan",
     "Scheduler",
     "Trace",
+    "compare",
     "gemm",
     "gemmt",
     "hemm",

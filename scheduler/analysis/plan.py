@@ -1,5 +1,6 @@
 """A job's plan, open to inspection."""
 
+import os
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -71,6 +72,20 @@ class Plan:
         """Predict the run by playing the commands on the machine's model."""
         times = simulate(self._schedule, self._command_list.commands, self.machine)
         return Trace.of(self, self._schedule, self._command_list, times, simulated=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a report of the simulated run (.html), or the graph of steps (.dot, .graphml)."""
+        from blasgraph.scheduler.report.files import save_plan
+
+        save_plan(self, path)
+
+    def __repr__(self) -> str:
+        from blasgraph.scheduler.report.terminal import describe_plan
+
+        return describe_plan(self)
+
+    def _repr_html_(self) -> str:
+        return self.simulate()._repr_html_()
 
     @cached_property
     def _command_list(self) -> CommandList:

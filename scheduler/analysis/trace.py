@@ -1,9 +1,12 @@
 """What happened when, measured or predicted."""
 
+import os
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from blasgraph.scheduler.analysis.bottleneck import name_bottleneck
 from blasgraph.scheduler.memory.commands import Command, CommandList, Compute, Release, Transfer
 from blasgraph.scheduler.planning.planner import Schedule
 
@@ -27,6 +30,10 @@ class Span(NamedTuple):
     queue: str
     nbytes: int
     """What it moved between host and device."""
+
+    @property
+    def is_step(self) -> bool:
+        return isinstance(self.node, int)
 
 
 class MemorySample(NamedTuple):
@@ -90,3 +97,24 @@ class Trace:
             spans=spans,
             memory=memory,
         )
+
+    @cached_property
+    def bottleneck(self) -> str:
+        """One sentence on what limits the job, and what to do about it. It needs `plan.machine`."""
+        return name_bottleneck(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a report (.html), the timeline (.svg) or Chrome trace events (.json)."""
+        from blasgraph.scheduler.report.files import save_traces
+
+        save_traces({"": self}, path)
+
+    def __repr__(self) -> str:
+        from blasgraph.scheduler.report.terminal import describe_trace
+
+        return describe_trace(self)
+
+    def _repr_html_(self) -> str:
+        from blasgraph.scheduler.report.page import render_frame
+
+        return render_frame({"": self})

@@ -1,0 +1,21 @@
+"""A trace's spans, sorted into the lanes of a timeline."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from blasgraph.scheduler.analysis.trace import Span, Trace
+from blasgraph.scheduler.memory.commands import QUEUES
+
+
+class Lane(NamedTuple):
+    device: int
+    queue: str
+    spans: list[Span]
+
+
+def lanes_of(trace: Trace) -> list[Lane]:
+    """One for each queue that was used, by device, from upload to download."""
+    spans: defaultdict[tuple[int, int], list[Span]] = defaultdict(list)
+    for span in sorted(trace.spans, key=lambda span: span.start):
+        spans[span.device, QUEUES.index(span.queue)].append(span)
+    return [Lane(device, QUEUES[queue], spans[device, queue]) for device, queue in sorted(spans)]

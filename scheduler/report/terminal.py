@@ -1,0 +1,49 @@
+"""What plans, traces and comparisons print."""
+
+import io
+import textwrap
+from collections.abc import Mapping
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from blasgraph.scheduler.analysis.plan import Plan
+from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.report.tables import Rows, comparison_table, shares_table, usage_table
+from blasgraph.scheduler.report.wording import counted, headline, origin, rate
+from blasgraph.scheduler.units import format_seconds
+
+_WIDTH = 120
+_MOST_DEVICES = 16
+
+
+def describe_plan(plan: Plan) -> str:
+    return f"Plan: {headline(plan)}\n{_render_devices(shares_table(plan))}"
+
+
+def describe_trace(trace: Trace) -> str:
+    title = f"Trace ({origin(trace)}): {format_seconds(trace.makespan)}, {rate(trace)}, {headline(trace.plan)}"
+    # Naming a real run's bottleneck measures the devices, which printing must not do.
+    verdict = textwrap.wrap(trace.bottleneck, _WIDTH) if trace.simulated else []
+    return "\n".join([title, _render_devices(usage_table(trace)), *verdict])
+
+
+def describe_comparison(traces: Mapping[str, Trace]) -> str:
+    return _render(comparison_table(traces))
+
+
+def _render_devices(rows: Rows) -> str:
+    hidden = len(rows) - _MOST_DEVICES
+    return _render(rows[:_MOST_DEVICES]) + (f"\nand {counted(hidden, 'more device')}" if hidden > 0 else "")
+
+
+def _render(rows: Rows) -> str:
+    table = Table(box=None, pad_edge=False)
+    for index, heading in enumerate(rows[0]):
+        table.add_column(heading, justify="right" if index else "left", no_wrap=index > 0, overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row.values()))
+    output = io.StringIO()
+    Console(file=output, width=_WIDTH, color_system=None, force_jupyter=False).print(table)
+    return output.getvalue().rstrip()

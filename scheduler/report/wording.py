@@ -1,0 +1,53 @@
+"""Labels that every format shares."""
+
+from collections import Counter
+
+from blasgraph.scheduler.analysis.plan import Plan
+from blasgraph.scheduler.analysis.trace import Trace
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which XML forbids and terminals obey."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else "-"
+
+
+def format_flops(count: float, unit: str = "FLOP") -> str:
+    for prefix, size in ("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3):
+        if count >= size:
+            return f"{count / size:.4g} {prefix}{unit}"
+    return f"{count:.0f} {unit}"
+
+
+def rate(trace: Trace) -> str:
+    flops = sum(step.flops for step in trace.plan._schedule.graph.steps)
+    return format_flops(flops / trace.makespan, "FLOP/s") if trace.makespan else "-"
+
+
+def origin(trace: Trace) -> str:
+    return "simulated" if trace.simulated else "measured"
+
+
+def device_labels(plan: Plan) -> list[str]:
+    return [f"{index}: {printable(name)}" for index, name in enumerate(plan.device_names)]
+
+
+def headline(plan: Plan) -> str:
+    """Such as "20 steps (12 gemm, 8 trsm) on 2 of 4 devices"."""
+    schedule = plan._schedule
+    kinds = Counter(step.kind for step in schedule.graph.steps)
+    if not kinds:
+        return "0 steps"
+    if len(kinds) == 1:
+        steps = counted(kinds.total(), f"{next(iter(kinds))} step")
+    else:
+        steps = f"{kinds.total():,} steps ({', '.join(f'{count:,} {kind}' for kind, count in kinds.most_common())})"
+    some = f"{len(schedule.team)} of " if len(schedule.team) < len(schedule.targets) else ""
+    return f"{steps} on {some}{counted(len(schedule.targets), 'device')}"
