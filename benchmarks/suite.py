@@ -1,0 +1,342 @@
+"""The measurements behind docs/performance.md, each beside its target.
+
+python benchmarks/suite.py host resident -o results.jsonl    # run groups, and append a JSON line for each case
+python benchmarks/suite.py all --shrink 32                   # a quick trial on a CPU
+python benchmarks/suite.py --report results.jsonl --plots docs/images    # Markdown tables and SVG plots
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+import traceback
+from collections import defaultdict
+from contextlib import closing, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import blasgraph as bg
+from blasgraph.bench.case import HERMITIAN, Case
+from blasgraph.bench.chart import bar_chart
+from blasgraph.bench.ours import Blasgraph
+from blasgraph.bench.results import Comparison
+from blasgraph.bench.runner import Bench
+from blasgraph.scheduler.runtime.discovery import select_devices
+from blasgraph.scheduler.units import GiB, format_seconds
+
+MAIN = "gemm", "syrk", "trsm"
+REAL = "gemm", "symm", "syrk", "syr2k", "trmm", "trsm"
+HOST_PEERS = "pytorch", "cublasxt"
+
+
+class Lab:
+    """Runs cases and records them. A case that two groups need is timed once."""
+
+    def __init__(self, options):
+        self.options, self.group = options, ""
+        self.bench = Bench(select_devices(options.devices)[0], repeats=options.repeats, seconds=options.seconds)
+        self.ours = Blasgraph(bg.Scheduler(options.devices))
+        self._started, self._timed = time.monotonic(), {}
+
+    def case(self, routine, size, dtype="float64", **keywords):
+        sides = size if isinstance(size, tuple) else (size,) * 3
+        shrunk = [max(min(side, 64), side // self.options.shrink + side % 2) for side in sides]
+        return Case.of(routine, dtype, shrunk, **keywords)
+
+    def compare(self, case, setting, peers, at_least=None, ours=None, blocks=()):
+        self.bench.block_sizes = self.options.blocks or blocks
+        comparison = self.bench.compare(ours or self.ours, case, setting, () if self.options.no_peers else peers)
+        if ours is None and comparison.ours.status == "ok":
+            self._timed[repr(case), setting] = comparison.ours.seconds
+        parts = [f"{one.name} {comparison.outcome(one)} {one.note}".strip() for one in comparison.measurements]
+        parts[0] += f" ({format_seconds(comparison.ours.seconds)})"
+        record = comparison.to_json() | {"label": comparison.label, "value": comparison.ratio, "at_least": at_least}
+        self._record(record, ours, ", ".join(parts))
+        return comparison.ours.seconds if comparison.ours.status == "ok" else float("nan")
+
+    def seconds(self, case, setting, ours=None):
+        known = self._timed.get((repr(case), setting)) if ours is None else None
+        return known or self.compare(case, setting, (), ours=ours)
+
+    def figure(self, label, value, at_least=None, at_most=None, detail=""):
+        record = {"label": label, "value": value, "at_least": at_least, "at_most": at_most, "detail": detail}
+        self._record(record, None, detail)
+
+    @contextmanager
+    def variant(self, **settings):
+        with closing(bg.Scheduler(**{"devices": self.options.devices} | settings)) as scheduler:
+            yield Blasgraph(scheduler)
+
+    def child(self, program):
+        """The number that a new process prints."""
+        environment = os.environ | {"BLASGRAPH_DEVICES": self.options.devices or os.getenv("BLASGRAPH_DEVICES", "")}
+        return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
+
+    def _record(self, record, ours, detail):
+        devices = " + ".join(device.name for device in (ours or self.ours).scheduler.devices)
+        print(f"{time.monotonic() - self._started:4.0f}s {record['label']}: {detail} {verdict(record)}", flush=True)
+        if self.options.output:
+            with self.options.output.open("a", encoding="utf-8") as file:
+                print(json.dumps({"group": self.group, "devices": devices} | record), file=file)
+
+
+def host(lab):
+    """Ordinary arrays in and out"""
+    for routine in MAIN:
+        lab.compare(lab.case(routine, 16384), "ordinary", HOST_PEERS, 4 if routine == "gemm" else 3, blocks=[8192])
+    lab.compare(lab.case("gemm", 16384, "float32"), "ordinary", HOST_PEERS, 2, blocks=[8192])
+
+
+def ragged(lab):
+    """Ordinary arrays of a size that no tile divides"""
+    for dtype, target in ("float64", 3), ("float32", 2):
+        lab.compare(lab.case("gemm", 16001, dtype), "ordinary", HOST_PEERS, target, blocks=[8192])
+
+
+def new(lab):
+    """Into a new array"""
+    case = lab.case("gemm", 16384)
+    existing, fresh = lab.seconds(case, "ordinary"), lab.compare(case, "new", ["pytorch"])
+    lab.figure("speed into a new array over speed into an existing one", existing / fresh, 0.85)
+
+
+def routines(lab):
+    """The other real routines, on ordinary arrays"""
+    for routine in "symm", "syr2k", "trmm":
+        lab.compare(lab.case(routine, 16384), "ordinary", ["cublasxt"], 3, blocks=[8192])
+    lab.compare(lab.case("gemmt", 16384), "ordinary", ["pytorch"])
+
+
+def hermitian(lab):
+    """The Hermitian routines, on ordinary arrays"""
+    for routine in HERMITIAN:
+        lab.compare(lab.case(routine, 16384, "complex128"), "ordinary", ["cublasxt"], 3, blocks=[8192])
+
+
+def medium(lab):
+    """Medium sizes, on ordinary arrays"""
+    for size in 4096, 2048:
+        for routine in MAIN:
+            lab.compare(lab.case(routine, size), "ordinary", ["pytorch"], 1)
+
+
+def tiny(lab):
+    """A repeated small product, host to host"""
+    lab.compare(lab.case("gemm", 64), "ordinary", ["pytorch"], 1 / 1.5)
+
+
+def pinned(lab):
+    """Pinned arrays in and out"""
+    for routine in MAIN:
+        target = 1.1 if routine == "gemm" else 1.4
+        lab.compare(lab.case(routine, 16384), "pinned", HOST_PEERS, target, blocks=[8192, 4096, 2048])
+
+
+def resident(lab, dtypes=("float64", "float32")):
+    """Real operands that stay on the device"""
+    targets = {("gemm", "float64"): 0.9, ("gemm", "float32"): 1.05, ("trsm", "float64"): 1}
+    for dtype in dtypes:
+        for routine in REAL + (HERMITIAN if "complex" in dtype else ()):
+            lab.compare(lab.case(routine, 8192, dtype), "resident", ["cublas"], targets.get((routine, dtype), 0.85))
+
+
+def resident_complex(lab):
+    """Complex operands that stay on the device"""
+    resident(lab, ("complex128", "complex64"))
+
+
+def cliffs(lab):
+    """Sizes next to a power of two, and other multiples of 1024"""
+    rates = {}
+    for size in 9216, 8193, 8192, 8191, 7168:
+        case = lab.case("gemm", size)
+        rates[size] = case.flops / lab.seconds(case, "resident")
+    lab.figure("slowest size over fastest", min(rates.values()) / max(rates.values()), 0.9)
+
+
+def shapes(lab):
+    """Thin and tall shapes, on the device"""
+    lab.compare(lab.case("gemm", (16384, 16384, 256)), "resident", ["cublas"], 0.7)
+    lab.compare(lab.case("syrk", (512, 512, 1_000_000), trans="T"), "resident", ["cublas"], 0.7)
+
+
+def local_memory(lab):
+    """The local-memory kernel family, forced"""
+    with mock.patch.dict(os.environ, BLASGRAPH_FAMILY="local-memory"), lab.variant() as ours:
+        for dtype, target in ("float64", 1.5), ("float32", 1.2):
+            lab.compare(lab.case("gemm", 8192, dtype), "resident", ["clblast"], target, ours)
+
+
+def with_cpu(lab):
+    """The CPU added as a device"""
+    case = lab.case("gemm", 16384)
+    alone = lab.seconds(case, "ordinary")
+    with lab.variant(devices="all") as ours:
+        lab.figure("time with the CPU over time without", lab.seconds(case, "ordinary", ours) / alone, at_most=1.05)
+
+
+def out_of_core(lab):
+    """Under a memory limit of 6 GiB"""
+    case = lab.case("gemm", 32768)
+    unlimited = lab.seconds(case, "ordinary")
+    with lab.variant(memory_limit=6 * GiB // lab.options.shrink**2) as ours:
+        lab.figure("speed under the limit over speed without", unlimited / lab.seconds(case, "ordinary", ours), 0.75)
+
+
+def host_memory(lab):
+    """Host memory beyond the operands, with the driver's"""
+    program = f"""
+import blasgraph as bg
+from blasgraph.bench.case import Case
+from blasgraph.bench.data import Arena, overwrite
+import resource
+inputs, out = Arena().operands(Case.of("gemm", "float64", ({lab.case("gemm", 16384).n},) * 3))
+overwrite(out, 0)
+def in_use():
+    return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+before = peak = in_use()
+with bg.Scheduler() as scheduler:
+    job = scheduler.submit(bg.lazy.gemm(**inputs, out=out))
+    while True:
+        peak = max(peak, in_use())
+        try:
+            job.result(0.005)
+            break
+        except TimeoutError:
+            pass
+    print(max(peak, in_use()) - before)
+"""
+    lab.figure("extra host memory in GiB", lab.child(program) / GiB, at_most=1)
+
+
+def start(lab):
+    """A new process, with warm caches"""
+    program = "import blasgraph, numpy, time; blasgraph.gemm(numpy.eye(512), numpy.eye(512)); print(time.time())"
+    lab.child(program)
+    began = time.time()
+    lab.figure("seconds to the first result", lab.child(program) - began, at_most=1.5)
+
+
+def prediction(lab, sizes=(16384, 8192)):
+    """Simulated time over measured time"""
+    for size in sizes:
+        for setting in "ordinary", "pinned":
+            for routine in MAIN:
+                case = lab.case(routine, size)
+                measured = lab.seconds(case, setting)
+                inputs, out = (lab.ours.pinned if setting == "pinned" else lab.bench.arena).operands(case)
+                op = getattr(bg.lazy, routine)(**inputs, **case.keywords, out=out)
+                simulated = lab.ours.scheduler.plan(op).simulate().makespan
+                detail = f"simulated {format_seconds(simulated)}, measured {format_seconds(measured)}"
+                lab.figure(f"{routine} {case.size} {setting}", simulated / measured, 0.8, 1.2, detail)
+
+
+def prediction_large(lab):
+    """Simulated time over measured time, at the largest size"""
+    prediction(lab, [32768])
+
+
+def cpu(lab):
+    """On the CPU, host to host"""
+    with lab.variant(devices="cpu") as ours:
+        for routine in "gemm", "syrk", "trmm", "trsm":
+            lab.compare(lab.case(routine, 3000), "ordinary", ["numpy"], 0.75, ours)
+
+
+GROUPS = {
+    group.__name__.replace("_", "-"): group
+    for group in (
+        *(host, ragged, new, routines, hermitian, medium, tiny, pinned, resident, resident_complex, cliffs, shapes),
+        *(local_memory, with_cpu, out_of_core, host_memory, start, prediction, prediction_large, cpu),
+    )
+}
+
+
+def target(record):
+    low, high = record.get("at_least"), record.get("at_most")
+    return f"{low:.3g} to {high:.3g}" if low and high else f"≥ {low:.3g}" if low else f"≤ {high:.3g}" if high else ""
+
+
+def judged(record):
+    value = record["value"]
+    if value is None:
+        return ""
+    met = (record.get("at_least") or 0) <= value <= (record.get("at_most") or float("inf"))
+    return f"{value:.2f}" if met else f"{value:.2f} (missed)"
+
+
+def verdict(record):
+    return f"| {judged(record)} {target(record) and 'target'} {target(record)}" if judged(record) else ""
+
+
+def report(paths, plots):
+    """A later line replaces an earlier one for the same case."""
+    groups = defaultdict(dict)
+    for path in paths:
+        for record in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
+            groups[record["group"]][record["label"]] = record
+    for name, labelled in groups.items():
+        records = list(labelled.values())
+        title = GROUPS[name].__doc__
+        print(f"## {title}\n\n{records[0]['devices']}; `python benchmarks/suite.py {name}`\n")
+        timed = [(record, Comparison.from_json(record)) for record in records if "measurements" in record]
+        names = list(dict.fromkeys(one.name for _, comparison in timed for one in comparison.measurements))
+        rows = []
+        for record, comparison in timed:
+            outcomes = {one.name: comparison.outcome(one) for one in comparison.measurements}
+            rows.append([record["label"], *(outcomes.get(name, "") for name in names), judged(record), target(record)])
+        print_table(["Case", *names, "Ratio", "Target"], rows)
+        figures = [record for record in records if "measurements" not in record]
+        print_table(
+            ["", "Times", "Result", "Target"], [[f["label"], f["detail"], judged(f), target(f)] for f in figures]
+        )
+        if plots and len(names) > 1:
+            plots.mkdir(parents=True, exist_ok=True)
+            chart = bar_chart([comparison for _, comparison in timed], f"{title}: {records[0]['devices']}")
+            (plots / f"{name}.svg").write_text(chart, encoding="utf-8")
+
+
+def print_table(header, rows):
+    used = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    if used:
+        for row in header, ["---"] * len(header), *rows:
+            print(f"| {' | '.join(row[index] for index in used)} |")
+        print()
+
+
+def main():
+    listing = "groups:\n" + "\n".join(f"  {name:18}{group.__doc__}" for name, group in GROUPS.items())
+    parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help="run in this order; or all")
+    parser.add_argument("-o", "--output", type=Path, help="append JSON lines to this file")
+    parser.add_argument("--devices")
+    parser.add_argument("--shrink", type=int, default=1, help="divide every side by this")
+    parser.add_argument("--seconds", type=float, default=0.2, help="repeat for this long, and at least three times")
+    parser.add_argument("--repeats", type=int, help="repeat exactly this often instead")
+    parser.add_argument("--blocks", type=int, nargs="+", help="cuBLASXt's block sizes")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--report", type=Path, nargs="+", metavar="FILE", help="print saved lines as Markdown")
+    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="with --report, write a plot for each group")
+    options = parser.parse_args()
+    if options.report:
+        return report(options.report, options.plots)
+    names = list(GROUPS) if options.groups == ["all"] else options.groups
+    if not names or set(names) - set(GROUPS):
+        parser.error(f"name groups from: {', '.join(GROUPS)}")
+
+    lab, failed = Lab(options), []
+    print(lab.ours.scheduler)
+    for lab.group in names:
+        print(f"# {lab.group}", flush=True)
+        try:
+            GROUPS[lab.group](lab)
+        except Exception:
+            traceback.print_exc()
+            failed.append(lab.group)
+    return f"failed: {', '.join(failed)}" if failed else None
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Timing blasgraph beside other libraries, on random data, with every result checked."""

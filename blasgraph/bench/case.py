@@ -1,0 +1,82 @@
+"""One call of a routine, described by its sizes and flags."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from blasgraph import lazy
+from blasgraph.decompose.step import DType
+from blasgraph.frontend import flags
+from blasgraph.scheduler.limits import MAX_SIDE
+
+Routine = Literal["gemm", "gemmt", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", "trmm", "trsm"]
+Precision = Literal["float32", "float64", "complex64", "complex128"]
+Size = tuple[int, int, int]
+
+UPDATES = "syrk", "herk", "syr2k", "her2k"
+MIRRORED = "symm", "hemm"
+TRIANGULAR = "trmm", "trsm"
+HERMITIAN = "hemm", "herk", "her2k"
+
+
+def parameters_of(routine: str) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(getattr(lazy, routine)).parameters
+
+
+def parse_size(text: str) -> Size:
+    """m, n and k from "4096" or "4096x4096x256"."""
+    sides = [int(side) if side.strip().isdecimal() else 0 for side in re.split("[xX\N{MULTIPLICATION SIGN}]", text)]
+    if len(sides) not in (1, 3) or not all(1 <= side <= MAX_SIDE for side in sides):
+        raise ValueError(f"a size must be N or MxNxK, in whole numbers from 1 to {MAX_SIDE}, not {text!r}")
+    m, n, k = (sides * 3)[:3]
+    return m, n, k
+
+
+@dataclass(frozen=True)
+class Case:
+    """The result is m by n, and k is the length of its sums."""
+
+    routine: str
+    dtype: DType
+    m: int
+    n: int
+    k: int
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, routine: str, dtype: Any, size: Size, **keywords: Any) -> Self:
+        """A square result takes its side from n, and a square `a` from the result. `uplo` is lower unless given."""
+        m, n, k = size
+        if routine in (*UPDATES, "gemmt"):
+            m = n
+        elif routine != "gemm":
+            k = m if flags.is_left(keywords.get("side", "left")) else n
+        return cls(routine, np.dtype(dtype), m, n, k, keywords if routine == "gemm" else {"uplo": "lower"} | keywords)
+
+    @property
+    def size(self) -> str:
+        return str(self.n) if self.m == self.n == self.k else f"{self.m}x{self.n}x{self.k}"
+
+    @property
+    def flops(self) -> int:
+        halved = self.routine in ("gemmt", "syrk", "herk", *TRIANGULAR)
+        return self.m * self.n * self.k * (1 if halved else 2) * (4 if self.dtype.kind == "c" else 1)
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, int]]:
+        m, n, k = self.m, self.n, self.k
+        if self.routine in (*MIRRORED, *TRIANGULAR):
+            return {"a": (k, k), "b": (m, n)}
+        if self.routine in UPDATES:
+            return dict.fromkeys("ab" if "2k" in self.routine else "a", self._stored("trans", n, k))
+        return {"a": self._stored("trans_a", m, k), "b": self._stored("trans_b", k, n)}
+
+    def transposition(self, keyword: str) -> str:
+        return flags.transposition(keyword, self.keywords.get(keyword, "N"))
+
+    def _stored(self, keyword: str, rows: int, cols: int) -> tuple[int, int]:
+        return (rows, cols) if self.transposition(keyword) == "N" else (cols, rows)

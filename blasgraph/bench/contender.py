@@ -1,0 +1,57 @@
+"""What the benchmark needs of a library."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from blasgraph.bench.case import Case
+from blasgraph.bench.data import Array, Operands, overwrite
+
+Setting = Literal["ordinary", "new", "pinned", "resident"]
+"""Ordinary arrays into an existing or a new one, pinned arrays, or operands that stay on the device."""
+
+
+class UnavailableError(Exception):
+    """The library is not installed, or lacks what the case needs."""
+
+
+class Trial(NamedTuple):
+    """One way to run a case. Only `run` is timed, and it returns when the work is complete."""
+
+    run: Callable[[], object]
+    result: Callable[[], Array]
+    reset: Callable[[], object] = lambda: None
+    """Comes before each run."""
+    warm_up: Callable[[], object] | None = None
+    """A cheaper stand-in for the first run."""
+    note: str = ""
+
+
+class Contender(Protocol):
+    def trials(self, case: Case, setting: Setting, operands: Operands) -> Iterator[Trial]:
+        """The fastest of these counts. `operands` are ordinary arrays, and their `out` may be overwritten."""
+        ...
+
+
+def host_trial(setting: Setting, operands: Operands, compute: Callable[[Array | None], Array]) -> Trial:
+    """`compute` fills the array that it is given, or a new one. The last result is freed outside the timing."""
+    if setting != "new":
+        return Trial(lambda: compute(operands.out), lambda: operands.out)
+    results: list[Array] = []
+    return Trial(lambda: results.append(compute(None)), lambda: results[-1], results.clear)
+
+
+def blas_trial(setting: Setting, operands: Operands, in_place: bool, compute: Callable[[Array], object]) -> Trial:
+    """For a library that always writes into an array, which must hold b beforehand if it works `in_place`."""
+
+    def fill(out: Array | None) -> Array:
+        if out is None:
+            out = operands.inputs["b"].copy() if in_place else np.zeros(operands.out.shape, operands.out.dtype)
+        compute(out)
+        return out
+
+    trial = host_trial(setting, operands, fill)
+    if in_place and setting != "new":
+        return trial._replace(reset=lambda: overwrite(operands.out, operands.inputs["b"]))
+    return trial

@@ -1,0 +1,81 @@
+"""Random operands. Threads fill them and their memory is reused, since gigabytes are slow to fill and to pin."""
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blasgraph.bench.case import Case
+from blasgraph.decompose.step import DType
+
+Array = NDArray[Any]
+Result = TypeVar("Result")
+
+POISON = 1e30
+"""What an output holds beforehand. It is finite, so that a library may multiply it by a beta of zero."""
+
+_STRIPE_ELEMENTS = 2**21
+
+
+class Operands(NamedTuple):
+    inputs: dict[str, Array]
+    out: Array
+
+
+class Arena:
+    """Holds one case's operands at a time. An input's values depend only on its name, shape and precision."""
+
+    def __init__(self, allocate: Callable[[int], Array] = lambda nbytes: np.empty(nbytes, np.uint8)) -> None:
+        self._allocate = allocate
+        self._memory: dict[str, Array] = {}
+        self._filled: dict[str, tuple[tuple[int, int], DType]] = {}
+
+    def operands(self, case: Case) -> Operands:
+        inputs = {name: self._array(name, shape, case.dtype) for name, shape in case.input_shapes.items()}
+        for name, array in inputs.items():
+            if self._filled.get(name) != (array.shape, array.dtype):
+                randomise(name, array)
+                self._filled[name] = array.shape, array.dtype
+        return Operands(inputs, self._array("out", (case.m, case.n), case.dtype))
+
+    def _array(self, name: str, shape: tuple[int, int], dtype: DType) -> Array:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if name not in self._memory or self._memory[name].size < nbytes:
+            self._memory.pop(name, None)
+            self._filled.pop(name, None)
+            self._memory[name] = self._allocate(nbytes)
+        return self._memory[name][:nbytes].view(dtype).reshape(shape)
+
+
+def randomise(name: str, array: Array) -> None:
+    """Values from -1 to 1. A square `a` gets a large real diagonal, which makes its triangles well conditioned."""
+
+    def fill(rows: slice) -> None:
+        reals = array[rows].view(array.real.dtype)
+        np.random.default_rng([*name.encode(), rows.start]).random(out=reals, dtype=reals.dtype)
+        reals *= 2
+        reals -= 1
+
+    by_stripes(fill, array)
+    if name == "a" and array.shape[0] == array.shape[1]:
+        np.fill_diagonal(array, (1 + math.sqrt(len(array))) * (1.25 + array.diagonal().real / 4))
+
+
+def overwrite(target: Array, source: Array | float) -> None:
+    values = np.broadcast_to(source, target.shape)
+    by_stripes(lambda rows: np.copyto(target[rows], values[rows]), target)
+
+
+def by_stripes(work: Callable[[slice], Result], array: Array) -> list[Result]:
+    """`work` on each stripe of the array's rows, on all cores."""
+    rows, cols = array.shape
+    height = max(1, _STRIPE_ELEMENTS // cols)
+    stripes = [slice(start, min(start + height, rows)) for start in range(0, rows, height)]
+    if len(stripes) == 1:
+        return [work(stripes[0])]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        return list(pool.map(work, stripes))

@@ -1,0 +1,38 @@
+"""blasgraph as a contender, called as its users call it."""
+
+from collections.abc import Iterator
+
+import blasgraph
+from blasgraph.bench.case import Case
+from blasgraph.bench.contender import Setting, Trial, host_trial
+from blasgraph.bench.data import POISON, Arena, Array, Operands, overwrite
+
+
+class Blasgraph:
+    def __init__(self, scheduler: blasgraph.Scheduler) -> None:
+        self.scheduler = scheduler
+        self.pinned = Arena(lambda nbytes: scheduler.empty_pinned(nbytes, "uint8"))
+        self._resident: dict[str, blasgraph.Matrix] = {}
+
+    def trials(self, case: Case, setting: Setting, operands: Operands) -> Iterator[Trial]:
+        routine = getattr(blasgraph, case.routine)
+        if setting == "pinned":
+            operands = self.pinned.operands(case)
+            overwrite(operands.out, POISON)
+        with self.scheduler.use():
+            if setting == "resident":
+                matrices = {name: self._put(name, array) for name, array in operands.inputs.items()}
+                out = self.scheduler.zeros(operands.out.shape, case.dtype)
+                yield Trial(lambda: routine(**matrices, **case.keywords, out=out), lambda: out.get(operands.out))
+                out.free()
+            else:
+                yield host_trial(setting, operands, lambda out: routine(**operands.inputs, **case.keywords, out=out))
+
+    def _put(self, name: str, array: Array) -> blasgraph.Matrix:
+        """The last case's matrix serves again if it has the same values."""
+        held = self._resident.get(name)
+        if held is None or (held.shape, held.dtype) != (array.shape, array.dtype):
+            self._resident[name] = self.scheduler.put(array)
+            if held is not None:
+                held.free()
+        return self._resident[name]

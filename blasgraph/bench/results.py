@@ -1,0 +1,69 @@
+"""What a benchmark found, as plain data."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+Status = Literal["ok", "wrong", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    status: Status
+    seconds: float | None = None
+    """The median."""
+    repeats: int = 0
+    error: float | None = None
+    """Relative; None if it is not finite."""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    routine: str
+    dtype: str
+    size: str
+    setting: str
+    flops: int
+    ours: Measurement
+    peers: list[Measurement]
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        ours, *peers = (
+            Measurement(**{key: value for key, value in entry.items() if key != "gflops"})
+            for entry in record["measurements"]
+        )
+        return cls(record["routine"], record["dtype"], record["size"], record["setting"], record["flops"], ours, peers)
+
+    def to_json(self) -> dict[str, Any]:
+        case = {key: getattr(self, key) for key in ("routine", "dtype", "size", "setting", "flops", "ratio")}
+        return case | {"measurements": [asdict(one) | {"gflops": self.gflops(one)} for one in self.measurements]}
+
+    @property
+    def label(self) -> str:
+        return f"{self.routine} {self.dtype} {self.size} {self.setting}"
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [self.ours, *self.peers]
+
+    def gflops(self, measurement: Measurement) -> float | None:
+        """A wrong result has no speed."""
+        return self.flops / measurement.seconds / 1e9 if measurement.seconds and measurement.status == "ok" else None
+
+    def outcome(self, measurement: Measurement) -> str:
+        gflops = self.gflops(measurement)
+        return format_rate(gflops) if gflops else measurement.status
+
+    @property
+    def ratio(self) -> float | None:
+        """Our speed over the fastest peer's."""
+        ours, best = self.gflops(self.ours), max((self.gflops(peer) or 0 for peer in self.peers), default=0)
+        return ours / best if ours and best else None
+
+
+def format_rate(gflops: float) -> str:
+    value, unit = (gflops / 1000, "TFLOP/s") if gflops >= 1000 else (gflops, "GFLOP/s")
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f} {unit}"

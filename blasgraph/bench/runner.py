@@ -1,0 +1,104 @@
+"""Times each contender on a case, in a loop of its own: switching between CUDA and OpenCL has a cost."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Literal
+
+import pyopencl as cl
+
+from blasgraph.bench.case import Case
+from blasgraph.bench.contender import Contender, Setting, Trial, UnavailableError
+from blasgraph.bench.data import POISON, Arena, Operands, overwrite
+from blasgraph.bench.peers.clblast import CLBlast
+from blasgraph.bench.peers.cublas import Cublas, CublasXt, likely_block_sizes, load_cublas
+from blasgraph.bench.peers.host import NumPy
+from blasgraph.bench.peers.pytorch import PyTorch, Torch
+from blasgraph.bench.probe import probe
+from blasgraph.bench.results import Comparison, Measurement
+
+Peer = Literal["numpy", "pytorch", "cublas", "cublasxt", "clblast"]
+
+_NAMES = {"numpy": "NumPy", "pytorch": "PyTorch", "cublas": "cuBLAS", "cublasxt": "cuBLASXt", "clblast": "CLBlast"}
+_NOT_FOR = {"cublas": ("ordinary", "new", "pinned"), "cublasxt": ("resident",), "clblast": ("pinned",)}
+_MOST_REPEATS = 2000
+
+
+class Bench:
+    """device: where CLBlast runs.
+    repeats: timed calls. By default, as many as fit in `seconds`: at least three, unless one alone takes longer.
+    longest_numpy_call: NumPy is skipped where it would take more seconds than this.
+    """
+
+    def __init__(
+        self,
+        device: cl.Device,
+        *,
+        repeats: int | None = None,
+        seconds: float = 1,
+        longest_numpy_call: float = math.inf,
+    ) -> None:
+        self.repeats, self.seconds = repeats, seconds
+        self.block_sizes: Sequence[int] = ()
+        """Those that cuBLASXt tries, if not the likely ones."""
+        self.arena = Arena()
+        self._peers: dict[Peer, Contender] = {}
+        self._openers: dict[Peer, Callable[[], Contender]] = {
+            "numpy": lambda: NumPy(longest_numpy_call),
+            "pytorch": lambda: PyTorch(self._torch),
+            "cublas": lambda: Cublas(self._torch, load_cublas(self._torch)),
+            "cublasxt": lambda: CublasXt(
+                self._torch, load_cublas(self._torch), lambda case: self.block_sizes or likely_block_sizes(case)
+            ),
+            "clblast": lambda: CLBlast(device),
+        }
+
+    def compare(self, ours: Contender, case: Case, setting: Setting, peers: Sequence[Peer]) -> Comparison:
+        """Peers that make no sense in the setting are left out."""
+        mine = self.measure("blasgraph", ours, case, setting)
+        others = [self._measure_peer(peer, case, setting) for peer in peers if setting not in _NOT_FOR.get(peer, ())]
+        return Comparison(case.routine, case.dtype.name, case.size, setting, case.flops, mine, others)
+
+    def measure(self, name: str, contender: Contender, case: Case, setting: Setting) -> Measurement:
+        operands = self.arena.operands(case)
+        overwrite(operands.out, POISON)
+        found = [self._time(name, case, operands, trial) for trial in contender.trials(case, setting, operands)]
+        return min(found, key=lambda one: (one.status != "ok", one.seconds))
+
+    @cached_property
+    def _torch(self) -> Torch:
+        return Torch()
+
+    def _measure_peer(self, peer: Peer, case: Case, setting: Setting) -> Measurement:
+        try:
+            if peer not in self._peers:
+                self._peers[peer] = self._openers[peer]()
+            return self.measure(_NAMES[peer], self._peers[peer], case, setting)
+        except UnavailableError as reason:
+            return Measurement(_NAMES[peer], "skipped", note=str(reason))
+        except Exception as error:  # whatever another library raises, the run goes on
+            return Measurement(_NAMES[peer], "failed", note=f"{type(error).__name__}: {error}".splitlines()[0])
+
+    def _time(self, name: str, case: Case, operands: Operands, trial: Trial) -> Measurement:
+        trial.reset()
+        (trial.warm_up or trial.run)()
+        times: list[float] = []
+        while not self._enough(times):
+            trial.reset()
+            start = time.perf_counter()
+            trial.run()
+            times.append(time.perf_counter() - start)
+        verdict = probe(case, operands.inputs, trial.result())
+        error = verdict.error if math.isfinite(verdict.error) else None
+        return Measurement(
+            name, "ok" if verdict.passed else "wrong", statistics.median(times), len(times), error, trial.note
+        )
+
+    def _enough(self, times: list[float]) -> bool:
+        if self.repeats is not None:
+            return len(times) >= self.repeats
+        if len(times) < 3:
+            return bool(times) and min(times) > max(self.seconds, 1)
+        return len(times) >= _MOST_REPEATS or sum(times) >= self.seconds

@@ -1,0 +1,66 @@
+"""Each peer is asked for the same thing as blasgraph: its result passes the same check."""
+
+import ctypes.util
+from typing import get_args
+
+import pytest
+
+from blasgraph.bench.case import UPDATES, Case, Precision, Routine
+from blasgraph.bench.contender import Setting
+from blasgraph.bench.peers.clblast import CLBlast
+from blasgraph.bench.peers.cublas import Cublas, CublasXt
+from blasgraph.bench.peers.host import NumPy
+from blasgraph.bench.peers.pytorch import PyTorch, Torch
+from blasgraph.bench.runner import Bench
+from blasgraph.scheduler.runtime.discovery import select_devices
+from tests.cli.fake_cuda import FakeCublas, FakeTorch
+
+SIZE = 37, 22, 13
+BLAS = [routine for routine in get_args(Routine) if routine != "gemmt"]
+
+
+def cases(routines):
+    for dtype in get_args(Precision):
+        for routine in routines:
+            yield Case.of(routine, dtype, SIZE)
+            if routine in UPDATES:
+                yield Case.of(routine, dtype, SIZE, trans="C" if routine.startswith("he") else "T")
+
+
+@pytest.fixture(scope="module")
+def device():
+    return select_devices(None)[0]
+
+
+def assert_all_right(device, peer, cases, settings):
+    bench = Bench(device, repeats=2)
+    for case in cases:
+        for setting in settings:
+            assert bench.measure("peer", peer, case, setting).status == "ok", (case, setting)
+
+
+def test_numpy_and_scipy(device):
+    pytest.importorskip("scipy")
+    assert_all_right(device, NumPy(1), cases(BLAS), get_args(Setting))
+
+
+def test_pytorch(device):
+    pytest.importorskip("torch")
+    assert_all_right(device, PyTorch(Torch()), cases(get_args(Routine)), get_args(Setting))
+
+
+def test_cublas_arguments(device):
+    assert_all_right(device, Cublas(FakeTorch(), FakeCublas()), cases(BLAS), ["resident"])
+
+
+def test_cublasxt_arguments(device):
+    library = FakeCublas()
+    peer = CublasXt(FakeTorch(), library, lambda case: [2048, 1024])
+    assert_all_right(device, peer, cases(BLAS), ["ordinary", "new", "pinned"])
+    assert library.block_sizes[:2] == [2048, 1024]
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("clblast"), reason="CLBlast is not installed")
+def test_clblast(device):
+    """One case only, since CLBlast takes seconds to build each routine."""
+    assert_all_right(device, CLBlast(device), [Case.of("symm", "complex64", SIZE)], ["resident", "new"])
