@@ -34,63 +34,63 @@ def name_bottleneck(trace: "Trace") -> str:
         "link": bounds.link,
         "dispatch": sum(usage.kernels for usage in usages) * cost.DISPATCH_SECONDS,
     }
-    limit = max(needs, key=needs.__getitem__)
-    explained = needs[limit] >= _DOMINANT * trace.makespan
-    tiny = bounds.compute / max(usage.steps for usage in usages) < _TINY_STEP_SECONDS
+    greatest = max(needs, key=needs.__getitem__)
+    limit = greatest if needs[greatest] >= _DOMINANT * trace.makespan else None
+    step_seconds = bounds.compute / max(usage.steps for usage in usages)
+    tiny = step_seconds < _TINY_STEP_SECONDS and bounds.compute < _DOMINANT * trace.makespan
     # The planner leaves devices idle when the host could not feed them, which makes the rest look compute-bound.
-    starved = limit == "kernels" and bounds.host_copy > bounds.ideal and not all(usage.steps for usage in usages)
+    starved = bounds.host_copy > bounds.ideal and not all(usage.steps for usage in usages)
 
-    if limit == "host copy" or (starved and not tiny):
+    if limit == "host copy" or (limit == "kernels" and starved and not tiny):
         return (
             f"The host copy limits this job: staging ordinary arrays takes {_of(bounds.host_copy, trace)}, "
-            f"so use pinned arrays (Scheduler.empty_pinned) or resident matrices (Scheduler.put)."
+            "so use pinned arrays (Scheduler.empty_pinned), for out too, or resident matrices (Scheduler.put)."
         )
-    if limit == "link" and explained:
+    if limit == "link":
         return (
             f"The links limit this job: the busiest one needs {_of(bounds.link, trace)}, "
-            f"so {_RESIDENT}, chain ops in one job, or raise memory_limit if tiles are sent twice."
+            f"so {_RESIDENT}, chain ops in one job, or raise memory_limit if it forces tiles out."
         )
-    if limit == "dispatch" or (tiny and bounds.compute < _DOMINANT * trace.makespan and limit != "link"):
-        return _overhead(trace, steps, max(usage.steps for usage in usages))
-    if not explained:
+    if limit == "dispatch" or tiny:
+        return _overhead(steps, step_seconds)
+    if limit is None:
         return (
             f"Waiting limits this job: even the busiest device runs kernels for only {_of(needs['kernels'], trace)}, "
-            f"so {_RESIDENT}, or let copies overlap kernels with a smaller tile or more ops in one job."
+            f"so {_RESIDENT}, keep dependent steps on one device, or overlap copies and kernels with a smaller tile."
         )
     return _arithmetic(trace, usages)
 
 
-def _overhead(trace: "Trace", steps: int, most_steps: int) -> str:
-    arithmetic = trace.plan.bounds.compute
+def _overhead(steps: int, step_seconds: float) -> str:
     if steps == 1:
         return (
             "Fixed costs limit this job: its one step is too small to repay dispatch and copies, "
             "so submit larger matrices or more ops at once."
         )
+    each = f"about {format_seconds(step_seconds)}" if step_seconds >= 1e-6 else "under a microsecond"
     return (
-        f"Per-step dispatch limits this job: its {steps:,} steps are tiny, with about "
-        f"{format_seconds(arithmetic / most_steps)} of arithmetic each, so use a larger tile or larger matrices."
+        f"Per-step dispatch limits this job: its {steps:,} steps are too small to keep the devices busy, "
+        f"with {each} of arithmetic each, so use a larger tile or larger matrices."
     )
 
 
 def _arithmetic(trace: "Trace", usages: Sequence[Usage]) -> str:
     """Why kernels take as long as they do."""
     bounds = trace.plan.bounds
-    uneven = bounds.compute > _UNEVEN * bounds.ideal
+    busiest = max(range(len(usages)), key=lambda device: usages[device].busy)
     if bounds.critical_path > _UNEVEN * bounds.ideal and _UNEVEN * bounds.critical_path > bounds.compute:
         return (
             f"The critical path limits this job: its longest chain of steps takes {_of(bounds.critical_path, trace)}, "
             "so use a smaller tile, or submit independent ops with it to fill the idle devices."
         )
-    if uneven:
-        busiest = max(range(len(usages)), key=lambda device: usages[device].busy)
+    if bounds.compute > _UNEVEN * bounds.ideal:
         return (
             f"Uneven shares limit this job: device {busiest} computes for {_of(usages[busiest].busy, trace)} while "
-            'others run out of work, so try a smaller tile, or the "throughput" or "earliest-finish" policy.'
+            'others run out of work, so try another tile, or a policy that weighs speed, such as "earliest-finish".'
         )
     return (
-        f"Compute limits this job: the busiest device runs kernels for {_of(max(u.busy for u in usages), trace)}, "
-        "so it takes more or faster devices to shorten it much."
+        f"Compute limits this job: the busiest device runs kernels for {_of(usages[busiest].busy, trace)}, "
+        "so the way to go faster is more or faster devices."
     )
 
 

@@ -1,17 +1,6 @@
 """The colours of every picture. Dark text is readable on all of them."""
 
-_DEVICES = (
-    "#6ea8f0",
-    "#f5ad62",
-    "#72c795",
-    "#c49cec",
-    "#f0d264",
-    "#67cbd6",
-    "#f0a0c0",
-    "#b3c46b",
-    "#c9a58b",
-    "#9aa5d8",
-)
+_DEVICES = ("#67cbd6", "#f0a0c0", "#b3c46b", "#b9a3ee", "#f0d264", "#72c795", "#d3a98c", "#8fb0d9")
 
 _KINDS = {
     "gemm": "#6ea8f0",
@@ -23,7 +12,7 @@ _KINDS = {
     "download": "#4fb3bf",
     "pack": "#b9c1cd",
 }
-_OTHER_KIND = "#c9a58b"
+_OTHER_KIND = "#d3a98c"
 
 CRITICAL = "#d1242f"
 

@@ -1,0 +1,202 @@
+// The timeline: a lane for each queue of each run, on one time axis.
+
+const TIMELINE = { left: 200, right: 8, axis: 20, title: 22, deviceGap: 5, height: 400, thinnest: 5, thickest: 22 };
+
+// Converts between times and pixels. The memory chart shares it, so the two line up.
+class TimeAxis {
+  constructor({ from, to }, canvas) {
+    Object.assign(this, { from, to, width: Math.max(1, canvas.clientWidth - TIMELINE.left - TIMELINE.right) });
+    this.scale = this.width / (to - from);
+  }
+
+  x(time) {
+    return TIMELINE.left + clamp((time - this.from) * this.scale, 0, this.width);
+  }
+
+  time(x) {
+    return this.from + (x - TIMELINE.left) / this.scale;
+  }
+
+  ticks() {
+    const least = 90 / this.scale;
+    const decade = 10 ** Math.floor(Math.log10(least));
+    const stride = decade * [1, 2, 5, 10].find((factor) => factor * decade >= least);
+    const ticks = [];
+    for (let index = Math.ceil(this.from / stride); index * stride <= this.to; index++) ticks.push(index * stride);
+    return ticks;
+  }
+}
+
+class TimelineView {
+  constructor(state) {
+    this.state = state;
+    this.canvas = byId("timeline");
+    this.layOut();
+    this.listen();
+    state.on(["run", "size", "style", "window"], () => this.draw());
+    state.on(["selection"], () => this.reveal());
+    this.draw();
+  }
+
+  layOut() {
+    const { runs } = this.state;
+    const count = runs.reduce((sum, run) => sum + run.lanes.length, 0);
+    this.laneHeight = clamp(Math.floor(TIMELINE.height / count), TIMELINE.thinnest, TIMELINE.thickest);
+    this.rows = new Map();
+    this.titles = [];
+    let y = TIMELINE.axis;
+    for (const run of runs) {
+      if (runs.length > 1) {
+        this.titles.push({ run, y: y + TIMELINE.title / 2 });
+        y += TIMELINE.title;
+      }
+      run.lanes.forEach((lane, index) => {
+        this.rows.set(lane, { run, y, first: lane.device !== run.lanes[index - 1]?.device });
+        y += this.laneHeight + (lane.device === run.lanes[index + 1]?.device ? 0 : TIMELINE.deviceGap);
+      });
+    }
+    this.height = y;
+  }
+
+  listen() {
+    const { canvas, state } = this;
+    const anchor = (event) => clamp((event.offsetX - TIMELINE.left) / this.axis.width, 0, 1);
+    const onWheel = (event) => {
+      const { from, to } = state.window;
+      if (event.offsetX < TIMELINE.left || (event.deltaY > 0 && to - from >= state.longest)) return; // scroll the page
+      event.preventDefault();
+      if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) state.setWindow(from + event.deltaX / this.axis.scale, to - from);
+      else state.zoom(2 ** (-clamp(event.deltaY, -200, 200) / 200), anchor(event));
+    };
+    canvas.addEventListener("wheel", onWheel, { passive: false });
+
+    let press = null;
+    canvas.onpointerdown = (event) => {
+      press = { x: event.clientX, ...state.window, dragged: false };
+      canvas.setPointerCapture(event.pointerId);
+    };
+    canvas.onpointermove = (event) => {
+      if (!press) return;
+      press.dragged ||= Math.abs(event.clientX - press.x) > 3;
+      if (press.dragged) state.setWindow(press.from - (event.clientX - press.x) / this.axis.scale, press.to - press.from);
+    };
+    canvas.onpointerup = (event) => {
+      if (press && !press.dragged) {
+        const hit = this.spanAt(event);
+        if (hit) state.chooseRun(hit.run);
+        state.select(hit?.span ?? null);
+      }
+      press = null;
+    };
+    canvas.onpointercancel = () => (press = null);
+    byId("timeline-in").onclick = () => state.zoom(2, this.selectionAnchor());
+    byId("timeline-out").onclick = () => state.zoom(0.5, this.selectionAnchor());
+    byId("timeline-all").onclick = () => state.setWindow(0, state.longest);
+    addTooltip(canvas, (event) => {
+      const hit = this.spanAt(event);
+      return hit?.run.describe(hit.span);
+    });
+  }
+
+  selectionAnchor() {
+    const { selection, window } = this.state;
+    if (!selection) return 0.5;
+    const middle = selection.lane.start[selection.index] + selection.lane.duration[selection.index] / 2;
+    const anchor = (middle - window.from) / (window.to - window.from);
+    return anchor >= 0 && anchor <= 1 ? anchor : 0.5;
+  }
+
+  // The nearest span within a few pixels, since many are thinner than one.
+  spanAt({ offsetX, offsetY }) {
+    const [lane, row] = [...this.rows].find(([, { y }]) => offsetY >= y && offsetY < y + this.laneHeight) ?? [];
+    if (!lane || offsetX < TIMELINE.left) return null;
+    const time = this.axis.time(offsetX);
+    let [nearest, least] = [-1, 3 / this.axis.scale];
+    lane.start.forEach((start, index) => {
+      const gap = Math.max(start - time, time - start - lane.duration[index]);
+      if (gap < least) [nearest, least] = [index, gap];
+    });
+    return nearest < 0 ? null : { run: row.run, span: { lane, index: nearest } };
+  }
+
+  reveal() {
+    const { selection, window } = this.state;
+    const start = selection?.lane.start[selection.index];
+    if (selection && (start > window.to || start + selection.lane.duration[selection.index] < window.from)) {
+      const length = window.to - window.from;
+      this.state.setWindow(start - length / 2, length);
+    } else {
+      this.draw();
+    }
+  }
+
+  draw() {
+    const { state, laneHeight } = this;
+    const pen = penFor(this.canvas, this.height);
+    const axis = (this.axis = new TimeAxis(state.window, this.canvas));
+    const moment = (time) => withUnit(time, TIME_UNITS, axis.to, 4 + Math.floor(Math.log10(axis.to / (axis.to - axis.from))));
+    byId("window").textContent = `${moment(axis.from)} to ${moment(axis.to)}, ${state.run.origin}`;
+
+    for (const [lane, { run, y, first }] of this.rows) {
+      const { label, colour } = run.devices[lane.device];
+      const named = laneHeight >= 9;
+      paint(pen, theme.wash, TIMELINE.left, y, axis.width, laneHeight);
+      paint(pen, colour, 0, y, 4, laneHeight);
+      if (first) write(pen, shortened(label, 18), 9, y + Math.max(8, laneHeight / 2), { colour: theme.ink, weight: 600 });
+      if (named) write(pen, lane.queue, TIMELINE.left - 8, y + laneHeight / 2, { align: "right", size: Math.min(11, laneHeight - 1) });
+    }
+    for (const time of axis.ticks()) {
+      const x = axis.x(time);
+      paint(pen, theme.rule, Math.round(x), TIMELINE.axis - 4, 1, this.height - TIMELINE.axis);
+      write(pen, moment(time), x, 8, { align: x > TIMELINE.left + axis.width - 30 ? "right" : "center" });
+    }
+    for (const { run, y } of this.titles) {
+      const title = `${run.name}: ${formatTime(run.makespan)} (${run.origin})`;
+      write(pen, title, 0, y, { colour: run === state.run ? theme.ink : theme.muted, size: 12, weight: 600 });
+    }
+    for (const lane of this.rows.keys()) this.drawLane(pen, lane);
+    this.drawMarks(pen);
+  }
+
+  // A span's rectangle, or null if it is out of sight.
+  rectangle({ lane, index }) {
+    const { axis } = this;
+    const [start, end] = [lane.start[index], lane.start[index] + lane.duration[index]];
+    if (end < axis.from || start > axis.to) return null;
+    return [axis.x(start), this.rows.get(lane).y + 0.5, axis.x(end) - axis.x(start), this.laneHeight - 1];
+  }
+
+  drawLane(pen, lane) {
+    const { run } = this.rows.get(lane);
+    let painted = 0;
+    for (let index = 0; index < lane.start.length; index++) {
+      if (Math.round(this.axis.x(lane.start[index] + lane.duration[index])) <= painted) continue; // inside a painted pixel
+      const rectangle = this.rectangle({ lane, index });
+      if (!rectangle) continue;
+      const [x, y, width, height] = rectangle;
+      const [left, kind, node] = [Math.round(x), lane.kind[index], lane.node[index]];
+      const right = Math.max(left + 1, Math.round(x + width) - (width > 5 ? 1 : 0));
+      pen.globalAlpha = node < 0 && this.state.colourBy === "device" ? 0.5 : 1;
+      paint(pen, this.state.colour(run, lane.device, kind), left, y, right - left, height);
+      pen.globalAlpha = 1;
+      painted = right;
+      const label = node >= 0 && width > 90 ? `${kind} ${node}` : kind;
+      if (height >= 12 && width > 7 * label.length + 4) write(pen, label, left + 4, y + height / 2, { colour: theme.ink });
+    }
+  }
+
+  drawMarks(pen) {
+    const { state } = this;
+    for (const run of state.showCritical ? state.runs : []) {
+      for (const node of run.critical) {
+        const [x, y, width, height] = this.rectangle(run.spanOf(node)) ?? [];
+        if (height) paint(pen, theme.critical, x, y + height - 2.5, Math.max(1, width - 1), 2.5);
+      }
+    }
+    const marks = state.marks().map(([node, role]) => [state.run.spanOf(node), role]);
+    for (const [span, role] of state.selection?.node < 0 ? [[state.selection, "selected"]] : marks) {
+      const rectangle = this.rectangle(span);
+      if (rectangle) outline(pen, markColour(role), ...rectangle);
+    }
+  }
+}
