@@ -1,0 +1,103 @@
+"""Splits an op by the rules of `decompose`, and makes a Dask task of each step. Every write is a new key."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, product
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Alias, Task, TaskRef
+from dask.typing import Key
+
+from blasgraph.dask.worker import BlockStep
+from blasgraph.decompose.rules import Cuts, Lengths, split, spread_depth
+from blasgraph.decompose.step import Step
+from blasgraph.decompose.view import View
+from blasgraph.frontend.op import Op
+from blasgraph.scheduler.limits import MAX_STEPS
+
+Grids = Mapping[str, tuple[Lengths, ...]]
+"""The chunks of the matrices "a", "b" and "c"."""
+
+_Block = tuple[str, tuple[int, ...]]
+"""A matrix, and the index of one of its chunks."""
+
+_SHORT_CHAIN = 4
+"""Halving a chain of products costs a sum of blocks, which is not worth it for a chain this short."""
+
+
+def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> dict[Key, Task | Alias]:
+    """The tasks of the dask array `name`. `sources` names the dask array behind each matrix that has one."""
+    blocks = _Blocks(grids)
+    steps = [part for step in op._equations for part in _split(step, blocks.cuts(step))]
+    last_writes = {blocks.locate(step.c): number for number, step in enumerate(steps)}
+    latest: dict[_Block, Key] = {}
+
+    def current(block: _Block) -> TaskRef | None:
+        if block in latest:
+            return TaskRef(latest[block])
+        matrix, index = block
+        return TaskRef((sources[matrix], *index)) if matrix in sources else None
+
+    tasks: dict[Key, Task | Alias] = {}
+    for number, step in enumerate(steps):
+        matrix, index = target = blocks.locate(step.c)
+        final = matrix == "c" and last_writes[target] == number
+        key: Key = (name, *index) if final else (f"{step.kind}-for-{name}", number)
+        work = BlockStep(step, op._scalars, vector=len(index) == 1)
+        chunks: dict[str, Any] = {role: current(blocks.locate(view)) for role, view in work.needs().items()}
+        tasks[key] = Task(key, work, **chunks)
+        latest[target] = key
+
+    for index in product(*(range(len(lengths)) for lengths in grids["c"])):
+        if ("c", index) not in latest:
+            key, given = (name, *index), current(("c", index))
+            shape = tuple(lengths[position] for lengths, position in zip(grids["c"], index, strict=True))
+            tasks[key] = Alias(key, given.key) if given else Task(key, np.zeros, shape, op.dtype)
+    return tasks
+
+
+def _split(step: Step, cuts: Cuts) -> Iterator[Step]:
+    products = math.prod(map(len, cuts))
+    steps = products // 2 if step.kind in ("syrk", "trsm") else products
+    if steps > MAX_STEPS:
+        raise ValueError(f"these chunks make about {steps:,} tasks, and the limit is {MAX_STEPS:,}; use larger chunks")
+    return _split_depth(step, cuts)
+
+
+def _split_depth(step: Step, cuts: Cuts) -> Iterator[Step]:
+    """Each block of C is one chain of tasks. Where chains are few and long, as in a tall aᵀa, make them a tree."""
+    if not step.is_product or len(cuts.k) <= max(_SHORT_CHAIN, len(cuts.m) * len(cuts.n)):
+        yield from split(step, cuts)
+        return
+    middle = len(cuts.k) // 2
+    halves = cuts.k[:middle], cuts.k[middle:]
+    partial = step.c._replace(matrix=f"{step.c.matrix}+{middle}")
+    products, (total,) = spread_depth(step, [sum(half) for half in halves], [partial])
+    for half, depths in zip(products, halves, strict=True):
+        yield from _split_depth(half, cuts._replace(k=depths))
+    yield from split(total, cuts)
+
+
+class _Blocks:
+    """Relates views to chunks. A partial sum, whose name is none of the grids', is chunked like C."""
+
+    def __init__(self, grids: Grids) -> None:
+        self._grids = grids
+        self._positions = {
+            matrix: [{start: position for position, start in enumerate(accumulate(cut, initial=0))} for cut in grid]
+            for matrix, grid in grids.items()
+        }
+
+    def cuts(self, step: Step) -> Cuts:
+        """For a step on whole matrices."""
+        return Cuts(*self._as_seen(step.c), self._as_seen(step.a)[1] if step.a and step.shape[2] else (0,))
+
+    def locate(self, view: View) -> _Block:
+        axes = self._positions.get(view.matrix, self._positions["c"])
+        corner = view.rect.top, view.rect.left
+        return view.matrix, tuple(positions[start] for positions, start in zip(axes, corner, strict=False))
+
+    def _as_seen(self, view: View) -> tuple[Lengths, Lengths]:
+        rows, cols = (*self._grids[view.matrix], (1,))[:2]  # a vector is one column
+        return (cols, rows) if view.transposed else (rows, cols)

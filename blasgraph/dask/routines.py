@@ -1,0 +1,94 @@
+"""The routines on dask arrays: checked by `blasgraph.lazy`, and cut where their operands' chunks end."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import dask.array as da
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+
+from blasgraph import lazy
+from blasgraph.dask.chunks import as_dask_array, common_cuts, placeholder_for
+from blasgraph.dask.graph import Grids, build_tasks
+from blasgraph.frontend import flags
+from blasgraph.frontend.op import Op
+
+
+def gemm(
+    a: Any, b: Any, *, trans_a: str = "N", trans_b: str = "N", alpha: complex = 1, beta: complex = 0, c: Any = None
+) -> da.Array:
+    """alpha op(a) op(b) + beta c."""
+    arrays = _as_arrays(c, a=a, b=b)
+    op = _checked(partial(lazy.gemm, trans_a=trans_a, trans_b=trans_b, alpha=alpha, beta=beta), arrays)
+    a_axes = _as_stored("mk", trans_a)
+    if arrays["b"].ndim == 1:
+        return _result(op, arrays, {"a": a_axes, "b": "k", "c": "m"})
+    return _result(op, arrays, {"a": a_axes, "b": _as_stored("kn", trans_b), "c": "mn"})
+
+
+def syrk(a: Any, *, uplo: str, trans: str = "N", alpha: complex = 1, beta: complex = 0, c: Any = None) -> da.Array:
+    """The `uplo` triangle of alpha op(a) op(a)ᵀ + beta c. The other is that of `c`, zero, or with "full" its mirror."""
+    arrays = _as_arrays(c, a=a)
+    op = _checked(partial(lazy.syrk, uplo=uplo, trans=trans, alpha=alpha, beta=beta), arrays)
+    return _result(op, arrays, {"a": _as_stored("mk", trans), "c": "mm"})
+
+
+def trsm(
+    a: Any,
+    b: Any,
+    *,
+    uplo: str,
+    side: str = "left",
+    trans: str = "N",
+    unit_diagonal: bool = False,
+    alpha: complex = 1,
+    c: Any = None,
+) -> da.Array:
+    """The x of op(a) x = alpha b, or of x op(a) = alpha b on the right side. `c` gives only precision and chunks."""
+    arrays = _as_arrays(c, a=a, b=b)
+    op = _checked(
+        partial(lazy.trsm, uplo=uplo, side=side, trans=trans, unit_diagonal=unit_diagonal, alpha=alpha), arrays
+    )
+    b_axes = "m" if arrays["b"].ndim == 1 else "mn" if flags.is_left(side) else "nm"
+    return _result(op, arrays, {"a": "mm", "b": b_axes, "c": b_axes})
+
+
+def _as_arrays(c: Any, **inputs: Any) -> dict[str, da.Array]:
+    operands = inputs if c is None else inputs | {"c": c}
+    return {name: as_dask_array(name, value) for name, value in operands.items()}
+
+
+def _checked(routine: Callable[..., Op], arrays: Mapping[str, da.Array]) -> Op:
+    placeholders = {"out" if name == "c" else name: placeholder_for(array) for name, array in arrays.items()}
+    try:
+        return routine(**placeholders)
+    except (TypeError, ValueError) as error:  # the caller knows `out` as `c`
+        raise type(error)(re.sub(r"(?<!')\bout\b", "c", str(error))) from None
+
+
+def _as_stored(axes: str, trans: str) -> str:
+    return axes if flags.transposition("trans", trans) == "N" else axes[::-1]
+
+
+def _result(op: Op, arrays: Mapping[str, da.Array], axes: Mapping[str, str]) -> da.Array:
+    """`axes` gives each matrix a letter per dimension. Dimensions with the same letter are cut alike."""
+    cuts = common_cuts([(axes[name], array) for name, array in arrays.items()])
+    grids: Grids = {name: tuple(cuts[axis] for axis in letters) for name, letters in axes.items()}
+    if 0 in op.shape:
+        empty: da.Array = da.zeros(op.shape, dtype=op.dtype, chunks=grids["c"])
+        return empty
+    # An operand with no elements is never read. The others' chunks are only ever sliced, never joined.
+    aligned = {
+        name: array.rechunk(grids[name], method="tasks")  # type: ignore[no-untyped-call]
+        for name, array in arrays.items()
+        if array.size
+    }
+    if "c" in aligned:
+        aligned["c"] = aligned["c"].astype(op.dtype)  # to the machine's byte order
+    sources = {name: array.name for name, array in aligned.items()}
+    name = f"{op._routine}-{tokenize(repr(op._equations), op._scalars, op.dtype, grids, sources)}"
+    tasks = build_tasks(name, op, grids, sources)
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=list(aligned.values()))
+    return da.Array(graph, name, grids["c"], dtype=op.dtype)  # type: ignore[no-untyped-call]
