@@ -1,0 +1,35 @@
+"""Each example checks its own answer, so it only has to end cleanly, having said what it checked."""
+
+import subprocess
+import sys
+from os import environ, pathsep
+
+import pytest
+
+from tests.rig import ROOT
+
+RUNS = [
+    ("cholesky_qr2.py", "", "0", "|QR - A|"),
+    ("cholesky_qr2.py", "--rows 20001 --cols 50 --memory-limit 4MiB", "0,0", "|QR - A|"),
+    ("gaussian_process.py", "", "0", "standard deviations"),
+    ("gaussian_process.py", "--points 701 --block 100", "0,0,0", "standard deviations"),
+    ("newton_schulz.py", "", "0", "U is orthogonal"),
+    ("newton_schulz.py", "--size 150 --dtype float32", "0,0", "U is orthogonal"),
+    ("pyopencl_pipeline.py", "", "0", "numpy.corrcoef"),
+    ("dask_cluster.py", "", "0", "recovered 200 weights"),
+]
+
+
+@pytest.mark.parametrize(("name", "flags", "devices", "verdict"), RUNS)
+def test_example(name, flags, devices, verdict, tmp_path):
+    if name.startswith("dask"):
+        pytest.importorskip("distributed")
+    variables = environ | {"PYTHONPATH": pathsep.join([str(ROOT), *sys.path]), "BLASGRAPH_DEVICES": devices}
+    command = [sys.executable, ROOT / "examples" / name, *flags.split()]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=variables, check=False)
+    assert done.returncode == 0, done.stderr
+    assert verdict in done.stdout
+
+
+def test_every_example_is_run():
+    assert {path.name for path in (ROOT / "examples").glob("*.py")} == {name for name, *_ in RUNS}
