@@ -25,6 +25,10 @@ class Buffer:
     evict: Callable[[], None] | None = None
     """Saves and forgets its contents. None while the buffer is idle."""
 
+    @property
+    def last_use(self) -> int:
+        return self.readers[-1] if self.readers else self.writer or 0
+
     def read(self, command: int) -> list[int]:
         self.readers.append(command)
         return [] if self.writer is None else [self.writer]
@@ -71,10 +75,13 @@ class DeviceMemory:
     def unclaim(self, buffer: Buffer) -> None:
         self._claimed.discard(buffer)
 
-    def take(self, nbytes: int) -> Buffer:
-        """An empty buffer for the current step. The caller sets its `evict`, or makes it idle again."""
+    def take(self, nbytes: int, quiet_by: float = NEVER) -> Buffer:
+        """An empty buffer for the current step. The caller sets its `evict`, or makes it idle again.
+
+        If memory allows, no command from number `quiet_by` on has used it.
+        """
         idle = self._idle[nbytes]
-        if len(idle) >= max(2, min(_MOST_IDLE, _IDLE_BYTES // nbytes)):
+        if len(idle) >= max(2, min(_MOST_IDLE, _IDLE_BYTES // nbytes)) and next(iter(idle)).last_use < quiet_by:
             buffer, _ = idle.popitem(last=False)
             self.claim(buffer, nbytes)
             return buffer

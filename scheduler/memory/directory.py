@@ -12,7 +12,7 @@ from blasgraph.decompose.hazards import AccessLog
 from blasgraph.decompose.program import MatrixInfo
 from blasgraph.decompose.rect import Overlaps, Rect, clip, subtract
 from blasgraph.decompose.step import DType
-from blasgraph.scheduler.memory.buffers import Buffer, DeviceMemory, Ledger
+from blasgraph.scheduler.memory.buffers import NEVER, Buffer, DeviceMemory, Ledger
 from blasgraph.scheduler.memory.commands import Copy, Download, Holding, Slot, Transfer, Upload
 
 
@@ -57,7 +57,7 @@ class Directory:
             if suitable and memory.claim(tile.buffer, nbytes):
                 break
         else:
-            tile = self._add_tile(device, rect, dtype, memory.take(nbytes))
+            tile = self._add_tile(device, rect, dtype, memory.take(nbytes, self._leader(device, rect, dtype) or NEVER))
         if load and tile.stale:
             self._load(tile, rect)
         return tile
@@ -138,10 +138,17 @@ class Directory:
         index = len(self._commands)
         after = (*tile.buffer.write(index), *self._home.read(rect, index), *self._fence)
         # Joining an earlier upload moves this one up to its place, where it must still wait only backwards.
-        leader = self._latest_upload.get((rect, tile.dtype))
-        if leader is None or max(after, default=-1) >= leader or self._commands[leader].device == tile.device:
+        leader = self._leader(tile.device, rect, tile.dtype)
+        if leader is None or max(after, default=-1) >= leader:
             leader, self._latest_upload[rect, tile.dtype] = None, index
         self._emit(Upload(tile.device, "upload", after, self.info.name, rect, tile.dtype, tile.slot, leader))
+
+    def _leader(self, device: int, rect: Rect, dtype: DType) -> int | None:
+        """An upload to another device whose staging copy this device could share."""
+        latest = self._latest_upload.get((rect, dtype))
+        if latest is None or self._commands[latest].device == device or self.info.location in ("pinned", "device"):
+            return None
+        return latest
 
     def _emit(self, transfer: Transfer) -> None:
         self._transfers.append(len(self._commands))

@@ -147,8 +147,10 @@ class Attempt:
             spoiled = self.overwritten.get(name, [])
             resident.lost = [*subtract(resident.lost, spoiled), *spoiled]
             for device in self._held:
-                # What a failed device sent home cannot be trusted. Its tiles are given up whole when it is retired.
-                resident.salvage(device, spoiled + (at_home[name] if device not in executor.failed_devices else []))
+                if device in executor.failed_devices:  # not even what it sent home can be trusted
+                    resident.lose_device(device)
+                else:
+                    resident.salvage(device, spoiled + at_home[name])
         tiles = [buffer for resident in self._residents.values() for _, buffer in _tiles(resident, self._held)]
         workspace.give_back(except_for=tiles)
 

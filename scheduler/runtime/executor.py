@@ -25,9 +25,6 @@ from blasgraph.scheduler.runtime.launcher import Launcher
 from blasgraph.scheduler.runtime.mover import Mover
 from blasgraph.scheduler.runtime.staging import Staging
 from blasgraph.scheduler.runtime.workspace import Workspace
-from blasgraph.scheduler.units import MiB
-
-_SMALL_COMMANDS, _SMALL_BYTES = 24, 4 * MiB
 
 _AHEAD_SECONDS, _AHEAD_COMMANDS = 0.2, 256
 """How far a lane may run ahead of its device. What is enqueued cannot be stopped."""
@@ -48,11 +45,9 @@ class Executor:
     ) -> None:
         self._schedule, self._commands, self._devices = schedule, command_list.commands, devices
         self._workspace, self._crew, self._staging, self._advance = workspace, crew, staging, advance
-        moved = command_list.bytes_moved
-        self._small = len(self._commands) <= _SMALL_COMMANDS and moved <= _SMALL_BYTES
         self.board = Board(self._commands)
         self._launcher = Launcher(schedule.graph.steps, scalars, devices, workspace)
-        self._mover = Mover(self._commands, homes, devices, workspace, self.board, staging, moved, self._small)
+        self._mover = Mover(command_list, homes, devices, workspace, self.board, staging)
         self._chores: deque[threading.Lock] = deque()
 
     @property
@@ -66,7 +61,7 @@ class Executor:
 
     def run(self) -> None:
         """Returns or raises only when no thread and no queue is doing anything more for the job."""
-        if self._small:
+        if self._workspace.small:
             self._lane(range(len(self._commands)))
         else:
             lanes: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
@@ -113,7 +108,7 @@ class Executor:
         wait_for = board.wait_list(command)
         board.started[index] = time.perf_counter()
         board.events[index] = self._launcher.launch(index, command, wait_for)
-        self._devices[command.device].queues[command.queue].flush()  # other queues are about to wait for it
+        self._workspace.queue(command).flush()  # other queues are about to wait for it
         board.mark_issued(index)
         if not isinstance(command, Compute):
             return 0.0
@@ -128,7 +123,7 @@ class Executor:
             except BaseException as error:
                 self._fail(index, error)
 
-        if self._small:
+        if self._workspace.small:
             chore()
         else:
             self._start(self._staging.copiers, guarded)

@@ -23,7 +23,7 @@ class Launcher:
 
     def launch(self, index: int, command: Compute | Pack | Copy, wait_for: Events) -> list[cl.Event]:
         device = self.devices[command.device]
-        queue = device.queues[command.queue]
+        queue = self.workspace.queue(command)
         if isinstance(command, Compute):
             return self._compute(index, command, wait_for)
         if isinstance(command, Pack):
@@ -41,7 +41,7 @@ class Launcher:
 
     def _compute(self, index: int, command: Compute, wait_for: Events) -> list[cl.Event]:
         step, device = self.steps[command.node], self.devices[command.device]
-        queue, kernels = device.queues[command.queue], device.kernels(step.dtype)
+        queue, kernels = self.workspace.queue(command), device.kernels(step.dtype)
         alpha, beta = value_of(step.alpha, self.scalars), value_of(step.beta, self.scalars)
         scratch = None if command.scratch is None else self.workspace.buffer(command.scratch, index)
         c = self._block(index, command.c, step.c)

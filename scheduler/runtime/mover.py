@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.errors import DeviceError
-from blasgraph.scheduler.memory.commands import Command, Download, Transfer, Upload
+from blasgraph.scheduler.memory.commands import CommandList, Download, Transfer, Upload
 from blasgraph.scheduler.runtime import copies
 from blasgraph.scheduler.runtime.board import Board, CommandError
 from blasgraph.scheduler.runtime.copies import Events, Rows
@@ -33,24 +33,21 @@ _SMALLEST_CHUNK = 2 * MiB
 class Mover:
     def __init__(
         self,
-        commands: Sequence[Command],
+        command_list: CommandList,
         homes: Mapping[str, Home],
         devices: Sequence[Device],
         workspace: Workspace,
         board: Board,
         staging: Staging,
-        total_bytes: int,
-        small: bool,
     ) -> None:
-        self._commands, self._homes, self._devices = commands, homes, devices
+        self._commands, self._homes, self._devices = command_list.commands, homes, devices
         self._workspace, self._board, self._staging = workspace, board, staging
-        self._small = small
-        self._chunk_bytes = min(SLOT_BYTES, max(_SMALLEST_CHUNK, total_bytes // (8 * COPIERS)))
+        self._chunk_bytes = min(SLOT_BYTES, max(_SMALLEST_CHUNK, command_list.bytes_moved // (8 * COPIERS)))
         self._lock = threading.Lock()
         self._foreign_lock = threading.Lock()
         self._chunks_left: dict[int, int] = {}
         self._followers: defaultdict[int, list[int]] = defaultdict(list)
-        for index, command in enumerate(commands):
+        for index, command in enumerate(self._commands):
             if isinstance(command, Upload) and command.leader is not None and self._shares_staging(command):
                 self._followers[command.leader].append(index)
         self.array_queues: dict[cl.Context, cl.CommandQueue] = {}
@@ -72,7 +69,7 @@ class Mover:
         if isinstance(part, DevicePart):
             reachable = part.buffer.context == device.context
             return reachable and part.dtype == command.dtype and part.extent.has_plain_rows()
-        reachable = self._small or part.pinned or device.shares_host_memory
+        reachable = self._workspace.small or part.pinned or device.shares_host_memory
         return reachable and part.array.dtype == command.dtype and copies.has_plain_rows(part.array)
 
     def _shares_staging(self, upload: Upload) -> bool:
@@ -162,7 +159,7 @@ class Mover:
         self, index: int, rect: Rect, array: NDArray[Any], wait_for: Events, users: list[cl.Event] | None = None
     ) -> None:
         command = self._commands[index]
-        queue, rows = self._devices[command.device].queues[command.queue], self._rows(index, rect)
+        queue, rows = self._workspace.queue(command), self._rows(index, rect)
         self._board.started[index] = self._board.started[index] or time.perf_counter()
         try:
             event = copies.copy_with_host(queue, rows, array, wait_for, up=isinstance(command, Upload))

@@ -69,7 +69,7 @@ class Resident:
         self.drop_tiles()
         for pool in pools:
             pool.clear()
-        self.freed, self.array, self._pools = True, self.array[:0, :0].copy(), []
+        self.freed, self.array = True, self.array[:0, :0].copy()
 
     def __del__(self) -> None:
         self.drop_tiles()

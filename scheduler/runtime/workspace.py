@@ -1,13 +1,16 @@
-"""The real buffers behind a command list's buffer numbers."""
+"""The real buffers and queues behind a command list's numbers and names."""
 
 import threading
 from collections.abc import Sequence
 
 import pyopencl as cl
 
-from blasgraph.scheduler.memory.commands import CommandList
+from blasgraph.scheduler.memory.commands import COMPUTE_QUEUES, Command, CommandList
 from blasgraph.scheduler.runtime.board import CommandError
 from blasgraph.scheduler.runtime.device import Device
+from blasgraph.scheduler.units import MiB
+
+_SMALL_COMMANDS, _SMALL_BYTES = 24, 4 * MiB
 
 
 class Workspace:
@@ -17,6 +20,11 @@ class Workspace:
         self._sizes, self._devices = command_list.buffers, devices
         self._buffers = dict(enumerate(held))
         self._lock = threading.Lock()
+        self.small = len(command_list.commands) <= _SMALL_COMMANDS and command_list.bytes_moved <= _SMALL_BYTES
+        """Hand-overs between threads and between queues would cost this job more than overlap could save."""
+
+    def queue(self, command: Command) -> cl.CommandQueue:
+        return self._devices[command.device].queues[COMPUTE_QUEUES[0] if self.small else command.queue]
 
     def buffer(self, number: int, command: int) -> cl.Buffer:
         if number not in self._buffers:

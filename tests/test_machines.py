@@ -1,0 +1,99 @@
+"""Machine files, and measuring a real machine."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import blasgraph as bg
+from blasgraph.frontend import measure
+from tests import rig
+
+FORMAT_1 = Path(__file__).with_name("data") / "machine-format-1.toml"
+TEXT = FORMAT_1.read_text(encoding="utf-8")
+
+
+def load(tmp_path, content):
+    path = tmp_path / "box.toml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return bg.Machine.load(path)
+
+
+def test_a_file_of_format_1_opens_whole():
+    machine = bg.Machine.load(FORMAT_1)
+    assert (machine.host_copy_gb_s, machine.source, len(machine.devices)) == (34, "data sheet", 3)
+    gpu, _, cpu = machine.devices
+    assert (gpu.name, gpu.compute_units, gpu.memory, gpu.link_gb_s) == ("H200", 132, 140 * 2**30, 50)
+    assert (gpu.tflops, gpu.shares_host_memory) == ({"float32": 54, "float64": 49}, False)
+    assert (cpu.tflops, cpu.shares_host_memory) == ({"float32": 1.5}, True)
+
+
+@pytest.mark.parametrize("name", ['a "b" \\ c', "<script>\n\x7f\t", "Größe 😀"])
+def test_saving_and_loading_changes_nothing(tmp_path, name):
+    machine = bg.Machine.load(FORMAT_1)
+    machine = replace(machine, devices=(*machine.devices, replace(machine.devices[0], name=name)))
+    machine.save(tmp_path / "box.toml")
+    assert bg.Machine.load(tmp_path / "box.toml") == machine
+
+
+def test_a_file_saved_on_windows_is_the_same(tmp_path):
+    assert load(tmp_path, TEXT.replace("\n", "\r\n").encode("utf-8-sig")) == bg.Machine.load(FORMAT_1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("link_gb_s = 50", "link_gbs = 50", "link_gbs"),
+        ("link_gb_s = 50", "", "link_gb_s"),
+        ("link_gb_s = 50", 'link_gb_s = "50"', "link_gb_s"),
+        ("link_gb_s = 50", "link_gb_s = nan", "link_gb_s"),
+        ("link_gb_s = 50", "link_gb_s = 50,5", "line"),
+        ("count = 2", "count = 0", "count"),
+        ("count = 2", "count = 1000000000", "count"),
+        ("compute_units = 132", "compute_units = 1.5", "compute_units"),
+        ("float64 = 49", "fp64 = 49", "fp64"),
+        ("float64 = 49", "float64 = -49", "float64"),
+        ("host_copy_gb_s = 34", "", "host_copy_gb_s"),
+        ("format = 1", "format = 2", "format"),
+    ],
+)
+def test_a_wrong_file_gets_an_error_that_names_the_key(tmp_path, old, new, words):
+    with pytest.raises(ValueError, match=f"box.toml: .*{words}"):
+        load(tmp_path, TEXT.replace(old, new))
+
+
+def test_bundled_machines_say_where_their_figures_come_from():
+    for name in bg.Machine.bundled_names():
+        source = bg.Machine.bundled(name).source.lower()
+        assert "measured" in source or "data sheet" in source
+
+
+@pytest.fixture
+def measurements(tmp_path, monkeypatch):
+    """An empty store of rates, and a list of the devices that get measured."""
+    measured, real = [], measure._measure
+    monkeypatch.setattr(measure, "cache_directory", lambda: tmp_path)
+    monkeypatch.setattr(measure, "_known", {})
+    monkeypatch.setattr(measure, "_measure", lambda device: measured.append(device.name) or real(device))
+    return measured
+
+
+def test_like_devices_need_no_measuring(measurements):
+    with bg.Scheduler([rig.queue(0)] * 3, tile=2):
+        assert (bg.gemm(np.ones((6, 6)), np.ones((6, 6))) == 6).all()
+    assert not measurements
+
+
+def test_a_model_is_measured_once_and_a_damaged_cache_costs_a_warning(measurements, tmp_path, caplog):
+    (tmp_path / measure._FILE).write_text("{ oops")
+    machines = []
+    for _ in range(2):
+        with bg.Scheduler([rig.queue(0)] * 2) as scheduler:
+            machines.append(scheduler.machine)
+        measure._known.clear()
+    assert len(measurements) == 1
+    assert machines[0] == machines[1]
+    assert machines[0].source == "measured"
+    assert machines[0].devices[0].tflops["float32"] > 0
+    assert "damaged" in caplog.text
