@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
 from blasgraph.scheduler.analysis.trace import Span, Trace
-from blasgraph.scheduler.report.lanes import lanes_of
+from blasgraph.scheduler.report.lanes import Lane, lanes_of
 from blasgraph.scheduler.report.palette import kind_colour
 from blasgraph.scheduler.report.templating import render
 from blasgraph.scheduler.report.wording import device_labels, origin, printable, rate
@@ -16,59 +16,67 @@ from blasgraph.scheduler.units import format_seconds
 _LEFT, _PLOT_WIDTH = 170, 700
 _AXIS_HEIGHT, _TITLE_HEIGHT, _DEVICE_GAP = 24, 26, 4
 _LABEL_LETTERS = 16
-_FEW_LANES = 24
-"""Up to this many lanes are tall enough to be named."""
+_LANE_HEIGHT, _FEW_LANES = 14, 24
+"""Past this many lanes, each device gets one strip: uploads along its top, then kernels, then downloads."""
+_STRIP_HEIGHT, _STRIP_KERNELS, _STRIP_EDGE = 20, 11, 4
 _THIN = 4
 """Spans of fewer pixels than this join their neighbours."""
 
 
 def render_svg(traces: Mapping[str, Trace]) -> str:
     longest = max(trace.makespan for trace in traces.values()) or 1.0
-    scale = _PLOT_WIDTH / longest
     lanes = {name: lanes_of(trace) for name, trace in traces.items()}
-    roomy = sum(map(len, lanes.values())) <= _FEW_LANES
-    lane_height = 14 if roomy else 4
-    paths: defaultdict[str, list[str]] = defaultdict(list)
-    titles, devices, queues = [], [], []
-    y = _AXIS_HEIGHT
+    sheet = _Sheet(_PLOT_WIDTH / longest, roomy=sum(map(len, lanes.values())) <= _FEW_LANES)
     for name, trace in traces.items():
-        y += _TITLE_HEIGHT
-        facts = f"{format_seconds(trace.makespan)}, {rate(trace)} ({origin(trace)})"
-        titles.append({"y": y - 8, "name": printable(name), "facts": facts})
+        sheet.add_title(printable(name), f"{format_seconds(trace.makespan)}, {rate(trace)} ({origin(trace)})")
         labels = device_labels(trace.plan)
         for device, own in groupby(lanes[name], key=lambda lane: lane.device):
-            top = y
-            for lane in own:
-                queues.append({"y": y + lane_height - 4, "name": lane.queue})
-                for kind, left, right in _bars(lane.spans, scale):
-                    paths[kind].append(f"M{_LEFT + left:.1f} {y + lane_height / 2:g}h{_visible(right - left):.1f}")
-                y += lane_height
-            devices.append({"y": top, "height": y - top, "name": _shortened(labels[device])})
-            y += _DEVICE_GAP
-    return render(
-        "timeline.svg",
-        left=_LEFT,
-        plot_width=_PLOT_WIDTH,
-        bottom=y,
-        bar_height=lane_height - (2 if roomy else 0.5),
-        ticks=_ticks(longest, scale),
-        titles=titles,
-        devices=devices,
-        queues=queues if roomy else [],
-        kinds=[{"name": kind, "colour": kind_colour(kind), "path": "".join(paths[kind])} for kind in sorted(paths)],
-    )
+            sheet.add_device(labels[device], own)
+    return render("timeline.svg", sheet=sheet, left=_LEFT, plot_width=_PLOT_WIDTH, ticks=_ticks(longest, sheet.scale))
 
 
-def _bars(spans: list[Span], scale: float) -> Iterator[tuple[str, float, float]]:
-    """Each bar's kind, and its ends in pixels."""
-    bars: defaultdict[str, list[list[float]]] = defaultdict(list)
-    for span in spans:
-        left, right, alike = span.start * scale, span.end * scale, bars[span.kind]
-        if alike and right - left < _THIN and left - alike[-1][1] < 1:
-            alike[-1][1] = max(alike[-1][1], right)
+class _Sheet:
+    """The parts of the picture, laid out from the top down."""
+
+    def __init__(self, scale: float, roomy: bool) -> None:
+        self.scale, self._roomy = scale, roomy
+        self.bottom = _AXIS_HEIGHT
+        self.titles: list[dict[str, Any]] = []
+        self.devices: list[dict[str, Any]] = []
+        self.queues: list[dict[str, Any]] = []
+        self.kinds: dict[str, dict[str, Any]] = {}
+
+    def add_title(self, name: str, facts: str) -> None:
+        self.bottom += _TITLE_HEIGHT
+        self.titles.append({"y": self.bottom - 8, "name": name, "facts": facts})
+
+    def add_device(self, label: str, lanes: Iterable[Lane]) -> None:
+        top = self.bottom
+        if self._roomy:
+            for lane in lanes:
+                self._add_bars(lane.spans, self.bottom + _LANE_HEIGHT / 2, _LANE_HEIGHT - 2)
+                self.bottom += _LANE_HEIGHT
+                self.queues.append({"y": self.bottom - 4, "name": lane.queue})
         else:
-            alike.append([left, right])
-    return ((kind, left, right) for kind, alike in bars.items() for left, right in alike)
+            self.bottom += _STRIP_HEIGHT
+            spans = sorted((span for lane in lanes for span in lane.spans), key=lambda span: span.start)
+            for kind, middle in ("upload", top + _STRIP_EDGE / 2), ("download", self.bottom - _STRIP_EDGE / 2):
+                self._add_bars([span for span in spans if span.kind == kind], middle, _STRIP_EDGE)
+            self._add_bars([span for span in spans if span.is_step], top + _STRIP_HEIGHT / 2, _STRIP_KERNELS)
+        self.devices.append({"y": top, "height": self.bottom - top, "name": _shortened(label)})
+        self.bottom += _DEVICE_GAP
+
+    def _add_bars(self, spans: Iterable[Span], middle: float, thickness: float) -> None:
+        bars: defaultdict[str, list[list[float]]] = defaultdict(list)
+        for span in spans:
+            left, right, alike = span.start * self.scale, span.end * self.scale, bars[span.kind]
+            if alike and right - left < _THIN and left - alike[-1][1] < 1:
+                alike[-1][1] = max(alike[-1][1], right)
+            else:
+                alike.append([left, right])
+        for kind, alike in bars.items():
+            strokes = self.kinds.setdefault(kind, {"colour": kind_colour(kind), "thickness": thickness, "path": []})
+            strokes["path"] += [f"M{_LEFT + left:.1f} {middle:g}h{_visible(right - left):.1f}" for left, right in alike]
 
 
 def _visible(width: float) -> float:

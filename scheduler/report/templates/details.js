@@ -13,8 +13,14 @@ class DetailsView {
 
   draw() {
     const { run, selection } = this.state;
-    Object.assign(byId("step"), { max: run.count - 1, disabled: !run.count, value: selection?.node >= 0 ? selection.node : "" });
-    const hint = run.count ? "Click a step in any view to see its equation, tiles and dependencies." : "There are no steps.";
+    Object.assign(byId("step"), {
+      max: run.count - 1,
+      disabled: !run.count,
+      value: selection?.node >= 0 ? selection.node : "",
+    });
+    const hint = run.count
+      ? "Click a step in any view to see its equation, tiles and dependencies."
+      : "There are no steps.";
     byId("details").replaceChildren(...(selection ? this.describe(selection) : [html("p", { class: "note" }, hint)]));
   }
 

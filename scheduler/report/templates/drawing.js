@@ -71,9 +71,25 @@ function withUnit(amount, units, scale = amount, digits = 4) {
   return `${Number((amount / size).toPrecision(digits))} ${unit}`;
 }
 
-const TIME_UNITS = [["s", 1e9], ["ms", 1e6], ["µs", 1e3]];
-const BYTE_UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]];
-const FLOP_UNITS = [["TFLOP", 1e12], ["GFLOP", 1e9], ["MFLOP", 1e6], ["kFLOP", 1e3], ["FLOP", 1]];
+const TIME_UNITS = [
+  ["s", 1e9],
+  ["ms", 1e6],
+  ["µs", 1e3],
+];
+const BYTE_UNITS = [
+  ["TiB", 2 ** 40],
+  ["GiB", 2 ** 30],
+  ["MiB", 2 ** 20],
+  ["KiB", 2 ** 10],
+  ["B", 1],
+];
+const FLOP_UNITS = [
+  ["TFLOP", 1e12],
+  ["GFLOP", 1e9],
+  ["MFLOP", 1e6],
+  ["kFLOP", 1e3],
+  ["FLOP", 1],
+];
 const formatTime = (nanoseconds) => withUnit(nanoseconds, TIME_UNITS);
 const formatBytes = (bytes) => withUnit(bytes, BYTE_UNITS);
 const formatCount = (count) => count.toLocaleString("en");

@@ -2,6 +2,7 @@
 
 const GRAPH = { labels: 236, row: 26, box: 19, bandGap: 6, narrowest: 42, widest: 130, height: 440, mostEdges: 1500 };
 const MOST_ROWS = { single: 16, grouped: 8 };
+const FEW_STEPS = 64; // never grouped, even if they need scrolling
 
 class GraphView {
   constructor(state) {
@@ -25,7 +26,8 @@ class GraphView {
   reset(level = 0) {
     if (this.grid?.run !== this.state.run) this.grid = new Grid(this.state.run);
     const rows = this.grid.rows(1) <= MOST_ROWS.single ? MOST_ROWS.single : MOST_ROWS.grouped;
-    this.levels = this.grid.levels(Math.floor(this.room / GRAPH.narrowest), rows);
+    const columns = Math.floor(this.room / GRAPH.narrowest);
+    this.levels = this.state.run.count > FEW_STEPS ? this.grid.levels(columns, rows) : [{ across: 1, down: 1 }];
     this.show(Math.min(level, this.levels.length - 1), this.state.selection?.node);
   }
 
@@ -63,7 +65,10 @@ class GraphView {
   distance(group) {
     const { scrollLeft, scrollTop, clientHeight } = this.frame;
     const [x, y] = [(group.column + 0.5) * this.pitch, this.rowTop(group.band, group.row) + GRAPH.row / 2];
-    return Math.max(Math.abs((2 * (x - scrollLeft)) / this.room - 1), Math.abs((2 * (y - scrollTop)) / clientHeight - 1));
+    return Math.max(
+      Math.abs((2 * (x - scrollLeft)) / this.room - 1),
+      Math.abs((2 * (y - scrollTop)) / clientHeight - 1),
+    );
   }
 
   centre(group) {
@@ -73,8 +78,10 @@ class GraphView {
 
   focus() {
     if (this.state.selection?.node >= 0) return this.state.selection.node;
-    return this.inSight.reduce((best, group) => (this.distance(group) < this.distance(best) ? group : best), this.inSight[0])
-      ?.nodes[0];
+    return this.inSight.reduce(
+      (best, group) => (this.distance(group) < this.distance(best) ? group : best),
+      this.inSight[0],
+    )?.nodes[0];
   }
 
   reveal() {
@@ -118,7 +125,12 @@ class GraphView {
     const nameTop = clamp(this.frame.scrollTop, top, top + height - GRAPH.row);
     const labels = [
       svg("rect", { y: top, width: 4, height, rx: 2, fill: colour }),
-      svg("text", { class: "device", x: 9, y: nameTop + 17 }, shortened(label, down > 1 ? 22 : 13), svg("title", {}, label)),
+      svg(
+        "text",
+        { class: "device", x: 9, y: nameTop + 17 },
+        shortened(label, down > 1 ? 22 : 13),
+        svg("title", {}, label),
+      ),
     ];
     for (let row = 0; row < band.rows; row++) {
       const y = top + row * GRAPH.row;
@@ -178,7 +190,11 @@ class GraphView {
     const shape = { x: left, y: middle - GRAPH.box / 2, height: GRAPH.box, rx: 4 };
     let remaining = nodes.length;
     const stripes = [...kinds].sort().map(([kind, count]) => {
-      const stripe = { ...shape, width: (width * remaining) / nodes.length, fill: state.colour(run, band.device, kind) };
+      const stripe = {
+        ...shape,
+        width: (width * remaining) / nodes.length,
+        fill: state.colour(run, band.device, kind),
+      };
       remaining -= count;
       return svg("rect", stripe);
     });
@@ -194,7 +210,9 @@ class GraphView {
     );
     box.onclick = () => (this.single ? state.selectStep(node) : this.show(this.level + 1, nodes[nodes.length >> 1]));
     const contents = () => [...kinds].map(([kind, count]) => `${formatCount(count)} ${kind}`).join(", ");
-    addTooltip(box, () => (this.single ? run.describe(run.spanOf(node)) : `${contents()}\n${run.devices[band.device].label}`));
+    addTooltip(box, () =>
+      this.single ? run.describe(run.spanOf(node)) : `${contents()}\n${run.devices[band.device].label}`,
+    );
     return box;
   }
 }

@@ -18,7 +18,9 @@ class Grid {
       if (!own.has(writes[node])) own.set(writes[node], own.size);
       this.row[node] = own.get(writes[node]);
     }
-    this.bands = rows.map((own, index) => ({ device: index, tiles: [...own.keys()] })).filter((band) => band.tiles.length);
+    this.bands = rows
+      .map((own, index) => ({ device: index, tiles: [...own.keys()] }))
+      .filter((band) => band.tiles.length);
   }
 
   rows(down) {

@@ -34,7 +34,9 @@ class OwnershipView {
     addTooltip(this.canvas, (event) => {
       const { run } = state;
       const node = this.writerAt(event);
-      return node !== undefined && `${run.tileName(run.steps.writes[node])}\n${run.devices[run.steps.device[node]].label}`;
+      return (
+        node !== undefined && `${run.tileName(run.steps.writes[node])}\n${run.devices[run.steps.device[node]].label}`
+      );
     });
     state.on(["run"], () => this.reset());
     state.on(["size"], () => this.draw());

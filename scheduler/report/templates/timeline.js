@@ -65,7 +65,8 @@ class TimelineView {
       const { from, to } = state.window;
       if (event.offsetX < TIMELINE.left || (event.deltaY > 0 && to - from >= state.longest)) return; // scroll the page
       event.preventDefault();
-      if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) state.setWindow(from + event.deltaX / this.axis.scale, to - from);
+      if (Math.abs(event.deltaX) > Math.abs(event.deltaY))
+        state.setWindow(from + event.deltaX / this.axis.scale, to - from);
       else state.zoom(2 ** (-clamp(event.deltaY, -200, 200) / 200), anchor(event));
     };
     canvas.addEventListener("wheel", onWheel, { passive: false });
@@ -78,7 +79,8 @@ class TimelineView {
     canvas.onpointermove = (event) => {
       if (!press) return;
       press.dragged ||= Math.abs(event.clientX - press.x) > 3;
-      if (press.dragged) state.setWindow(press.from - (event.clientX - press.x) / this.axis.scale, press.to - press.from);
+      if (press.dragged)
+        state.setWindow(press.from - (event.clientX - press.x) / this.axis.scale, press.to - press.from);
     };
     canvas.onpointerup = (event) => {
       if (press && !press.dragged) {
@@ -134,7 +136,8 @@ class TimelineView {
     const { state, laneHeight } = this;
     const pen = penFor(this.canvas, this.height);
     const axis = (this.axis = new TimeAxis(state.window, this.canvas));
-    const moment = (time) => withUnit(time, TIME_UNITS, axis.to, 4 + Math.floor(Math.log10(axis.to / (axis.to - axis.from))));
+    const moment = (time) =>
+      withUnit(time, TIME_UNITS, axis.to, 4 + Math.floor(Math.log10(axis.to / (axis.to - axis.from))));
     byId("window").textContent = `${moment(axis.from)} to ${moment(axis.to)}, ${state.run.origin}`;
 
     for (const [lane, { run, y, first }] of this.rows) {
@@ -142,8 +145,13 @@ class TimelineView {
       const named = laneHeight >= 9;
       paint(pen, theme.wash, TIMELINE.left, y, axis.width, laneHeight);
       paint(pen, colour, 0, y, 4, laneHeight);
-      if (first) write(pen, shortened(label, 18), 9, y + Math.max(8, laneHeight / 2), { colour: theme.ink, weight: 600 });
-      if (named) write(pen, lane.queue, TIMELINE.left - 8, y + laneHeight / 2, { align: "right", size: Math.min(11, laneHeight - 1) });
+      if (first)
+        write(pen, shortened(label, 18), 9, y + Math.max(8, laneHeight / 2), { colour: theme.ink, weight: 600 });
+      if (named)
+        write(pen, lane.queue, TIMELINE.left - 8, y + laneHeight / 2, {
+          align: "right",
+          size: Math.min(11, laneHeight - 1),
+        });
     }
     for (const time of axis.ticks()) {
       const x = axis.x(time);
@@ -181,7 +189,8 @@ class TimelineView {
       pen.globalAlpha = 1;
       painted = right;
       const label = node >= 0 && width > 90 ? `${kind} ${node}` : kind;
-      if (height >= 12 && width > 7 * label.length + 4) write(pen, label, left + 4, y + height / 2, { colour: theme.ink });
+      if (height >= 12 && width > 7 * label.length + 4)
+        write(pen, label, left + 4, y + height / 2, { colour: theme.ink });
     }
   }
 

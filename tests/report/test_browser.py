@@ -1,0 +1,175 @@
+"""Drives the report as a reader would. Every test also fails on a console message, a dialog or a request."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import blasgraph as bg
+from blasgraph.scheduler.runtime.fleet import Fleet
+from tests import rig
+from tests.report import jobs
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+FIRST_LANE = {"x": 205, "y": 24}
+"""A point at the start of the timeline's first lane."""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    page = browser.new_page(viewport={"width": 1400, "height": 1400}, offline=True)
+    trouble = []
+    for event in "console", "pageerror", "dialog":
+        page.on(event, lambda what: trouble.append(what))
+    page.on("request", lambda request: request.url.startswith(tmp_path.as_uri()) or trouble.append(request.url))
+    yield page
+    page.close()
+    assert not trouble
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    def show(subject):
+        subject.save(tmp_path / "report.html")
+        page.goto((tmp_path / "report.html").as_uri())
+        page.wait_for_selector("body[data-ready]")
+
+    return show
+
+
+def pixels(page, canvas):
+    return page.locator(canvas).evaluate("canvas => canvas.toDataURL()")
+
+
+def nodes(page, selector):
+    return set(page.locator(selector).evaluate_all("boxes => boxes.map(box => Number(box.dataset.node))"))
+
+
+def go_to_step(page, node):
+    page.fill("#step", str(node))
+    page.press("#step", "Enter")
+
+
+def test_selecting_a_step_marks_it_in_every_view(page, show):
+    plan = jobs.solve()
+    show(plan)
+    assert nodes(page, ".box") == set(plan.graph)
+    assert nodes(page, ".box.critical") == set(plan.bounds.critical_nodes)
+    unmarked = {canvas: pixels(page, canvas) for canvas in ("#timeline", "#ownership")}
+
+    page.click("[data-node='4']")
+    expect(page.locator(".equation")).to_have_text(plan.equation(4))
+    expect(page.locator(".tiles figcaption")).to_have_text(["reads A", "writes B"])
+    assert nodes(page, ".box.selected") == {4}
+    assert nodes(page, ".box.before") == set(plan.graph.predecessors(4))
+    assert nodes(page, ".box.after") == set(plan.graph.successors(4))
+    assert all(pixels(page, canvas) != before for canvas, before in unmarked.items())
+
+    page.click(".links.after button")
+    assert nodes(page, ".box.selected") == {min(plan.graph.successors(4))}
+    page.keyboard.press("Escape")
+    assert all(pixels(page, canvas) == before for canvas, before in unmarked.items())
+
+
+def test_the_timeline_and_the_map_select(page, show):
+    show(jobs.solve())
+    page.click("#timeline", position=FIRST_LANE)
+    expect(page.locator("#details h3")).to_have_text("upload")
+    page.click("#ownership", position={"x": 170, "y": 210})
+    expect(page.locator("#details h3")).to_contain_text("Step 19: trsm")
+
+
+def test_the_timeline_zooms_and_pans_with_the_memory_chart(page, show):
+    show(jobs.solve())
+    window = page.locator("#window")
+    whole, memory = window.text_content(), pixels(page, "#memory")
+    page.hover("#timeline")
+    page.mouse.wheel(0, -200)
+    expect(window).not_to_have_text(whole)
+    assert pixels(page, "#memory") != memory
+
+    zoomed = window.text_content()
+    page.drag_and_drop("#timeline", "#timeline", target_position=FIRST_LANE)
+    expect(window).not_to_have_text(zoomed)
+    page.click("#timeline-all")
+    expect(window).to_have_text(whole)
+
+
+def test_colours_and_the_critical_path_can_be_switched(page, show):
+    show(jobs.solve())
+
+    def colour(node):
+        return page.locator(f"[data-node='{node}'] rect").first.get_attribute("fill")
+
+    assert colour(0) == colour(10) != colour(1)
+    page.select_option("#colour", "device")
+    assert colour(0) == colour(1) != colour(10)
+    page.uncheck("#critical")
+    expect(page.locator(".box.critical")).to_have_count(0)
+
+
+def test_ten_thousand_steps_are_grouped_and_open_down_to_one(page, show):
+    plan = jobs.solve(tiles=32, stripes=19, count=8)
+    show(plan)
+    counts = [int(text) for text in page.locator(".box text").all_text_contents()]
+    assert len(counts) < 200
+    assert sum(counts) == 10_032
+
+    page.locator(".box").first.click()
+    expect(page.locator("#graph-all")).to_be_enabled()
+    go_to_step(page, 5000)
+    while page.is_enabled("#graph-in"):
+        page.click("#graph-in")
+    expect(page.locator(".box.selected[data-node='5000']")).to_be_in_viewport()
+    expect(page.locator(".equation")).to_have_text(plan.equation(5000))
+    assert page.locator(".box").count() < 500
+
+
+@pytest.mark.parametrize("name", ["<script>", jobs.HOSTILE], ids=["script", "more"])
+def test_a_hostile_name_stays_text(page, show, name):
+    show(jobs.solve(name))
+    page.select_option("#colour", "device")
+    page.click("[data-node='0']")
+    for selector in "#details", "#legend", ".devices", "#graph-labels":
+        expect(page.locator(selector)).to_contain_text(name)
+    page.hover("#ownership")
+    expect(page.locator("#tooltip")).to_contain_text(name)
+    expect(page.locator("script, img")).to_have_count(2)
+
+
+def test_a_comparison_switches_between_a_simulated_and_a_measured_run(page, show, monkeypatch):
+    monkeypatch.setattr(Fleet, "machine", jobs.machine(2))
+    with rig.scheduler(2, tile=8) as scheduler:
+        x = bg.lazy.gemm(scheduler.put(np.ones((16, 16))), np.ones((16, 16)))
+        measured = scheduler.submit(bg.lazy.syrk(x, uplo="full")).trace
+        show(bg.compare({"model": jobs.solve().simulate(), "real": measured}))
+    expect(page.locator(".badge:visible")).to_have_text("simulated")
+    page.get_by_label("real").check()
+    expect(page.locator(".badge:visible")).to_have_text("measured")
+    assert nodes(page, ".box") == set(measured.plan.graph)
+    page.click("#timeline", position=FIRST_LANE | {"y": 46})
+    expect(page.locator(".badge:visible")).to_have_text("simulated")
+
+
+def test_an_empty_plan_has_a_report(page, show):
+    show(jobs.empty())
+    page.click("#timeline-in")
+    expect(page.locator("#details")).to_have_text("There are no steps.")
+
+
+def test_reports_in_one_notebook_do_not_clash(page):
+    page.set_content(jobs.solve()._repr_html_() + jobs.solve(stripes=1).simulate()._repr_html_())
+    first, second = (page.frame_locator("iframe").nth(index) for index in (0, 1))
+    first.locator("[data-node='0']").click()
+    expect(first.locator(".box.selected")).to_have_count(1)
+    expect(second.locator(".box")).to_have_count(10)
+    expect(second.locator(".box.selected")).to_have_count(0)

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+import blasgraph as bg
+from blasgraph.scheduler.runtime.fleet import Fleet
+from tests import rig
+from tests.report import jobs
+
+
+def lopsided(graph, machine):
+    return {node: int(tile.rows.start == 0) for node, (tile,) in graph.nodes(data="writes")}
+
+
+def first_device(graph, machine):
+    return dict.fromkeys(graph, 0)
+
+
+LIMITS = {
+    "Compute": lambda: jobs.product(32768, 32768, 32768, jobs.machine(1)),
+    "The host copy": lambda: jobs.product(32768, 32768, 32768, jobs.machine(8), pinned=False),
+    "The links": lambda: jobs.product(16384, 16384, 16384, jobs.machine(1, link_gb_s=2), tile=4096),
+    "The critical path": lambda: jobs.product(8192, 8192, 8192, jobs.machine(4, link_gb_s=500), tile=8192),
+    "Uneven shares": lambda: jobs.product(32768, 32768, 32768, jobs.machine(2), tile=8192, policy=lopsided),
+    "Per-step dispatch": lambda: jobs.product(512, 512, 512, jobs.machine(1), tile=64),
+    "Fixed costs": lambda: jobs.product(8, 8, 8, jobs.machine(1)),
+    "Waiting": lambda: jobs.product(6000, 6000, 6000, jobs.machine(1), tile=6000, policy=first_device),
+    "Nothing": jobs.empty,
+}
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_the_bottleneck_is_named(limit):
+    assert LIMITS[limit]().simulate().bottleneck.startswith(f"{limit} limit")
+
+
+def test_the_host_copy_comes_with_both_remedies():
+    sentence = LIMITS["The host copy"]().simulate().bottleneck
+    assert "pinned" in sentence
+    assert "resident" in sentence
+
+
+def test_a_plan_prints_its_shares():
+    title, _, *rows = str(jobs.solve()).splitlines()
+    assert title == "Plan: 20 steps (12 gemm, 8 trsm) on 2 devices"
+    assert [row.split() for row in rows] == [[f"{index}:", "GPU", "10", "1.1", "TFLOP", "50%"] for index in (0, 1)]
+
+
+@pytest.mark.parametrize("name", ["[/bold] [red]x :smile:", "<script>"])
+def test_printed_names_stay_text(name):
+    plan = jobs.solve(name)
+    for subject in plan, plan.simulate(), bg.compare({name: plan.simulate()}):
+        assert name in str(subject)
+        assert repr(subject) == str(subject)
+
+
+def test_names_cannot_steer_the_terminal():
+    assert r"\x1b[2J" in str(jobs.solve("\x1b[2J"))
+
+
+def test_a_large_machine_prints_a_short_table():
+    assert len(str(jobs.product(8, 8, 8, jobs.machine(500))).splitlines()) < 20
+
+
+def test_a_real_run_is_labelled_and_printed_without_measuring(monkeypatch, tmp_path):
+    monkeypatch.setattr(Fleet, "machine", property(lambda fleet: pytest.fail("the devices were measured")))
+    with rig.scheduler(2, tile=8) as scheduler:
+        job = scheduler.submit(bg.lazy.gemm(np.ones((16, 16)), np.ones((16, 16))))
+        assert "(measured)" in str(job.trace)
+        assert "8 gemm steps" in str(job.plan)
+        assert "measured" in str(bg.compare({"run": job.trace}))
+        for subject, name in (job.plan, "a.dot"), (job.plan, "a.graphml"), (job.trace, "a.svg"), (job.trace, "a.json"):
+            subject.save(tmp_path / name)
+
+
+def test_a_real_run_may_beat_its_bounds(monkeypatch, tmp_path):
+    monkeypatch.setattr(Fleet, "machine", jobs.machine(1, host_copy_gb_s=1e-12))
+    with rig.scheduler(tile=8) as scheduler:
+        trace = scheduler.submit(bg.lazy.gemm(np.ones((16, 16)), np.ones((16, 16)))).trace
+        trace.save(tmp_path / "run.html")
+    assert "about all of" in trace.bottleneck
+    assert "this run was faster" in (tmp_path / "run.html").read_text(encoding="utf-8")
+
+
+def test_compare_refuses_what_is_not_named_traces():
+    plan = jobs.solve()
+    with pytest.raises(TypeError, match="mapping"):
+        bg.compare([plan.simulate()])
+    with pytest.raises(TypeError, match=r"traces\['a'\].*simulate"):
+        bg.compare({"a": plan})
+    with pytest.raises(ValueError, match="empty"):
+        bg.compare({})
+    with pytest.raises(ValueError, match="alike"):
+        bg.compare({1: plan.simulate(), "1": plan.simulate()})
+
+
+@pytest.mark.parametrize("name", bg.Machine.bundled_names())
+def test_bundled_machines_say_where_their_figures_come_from(name):
+    machine = bg.Machine.bundled(name)
+    assert machine.source.startswith(("measured", "data sheet"))
+    assert jobs.product(8192, 8192, 8192, machine).simulate().makespan > 0
+
+
+def test_importing_blasgraph_leaves_the_report_out():
+    modules = rig.run_python("import sys, blasgraph; print(*sys.modules)").split()
+    assert not {"jinja2", "blasgraph.scheduler.report"} & set(modules)
