@@ -20,11 +20,14 @@ INLINE int2 in_memory_order(View a, uint e) {
     return a.row_major ? (int2)(e / CHUNK, e % CHUNK) : (int2)(e % LEAF, e / LEAF);
 }
 
-// What the buffer does not hold reaches no stored result. Ones keep it off the slow paths of a division.
-INLINE void fetch_chunk(number fetched[LOADS], global const number *data, View a, int top, int first) {
+// Nothing here waits for a load, so the next chunk arrives while this one is in use. What the buffer does not hold
+// reaches no stored result, and ones keep it off the slow paths of a division.
+INLINE void fetch_chunk(number fetched[LOADS], global const number *data, View a, int top, int rows, int first) {
+    global const number *corner = data + position(a, top, top + first);
     UNROLL for (int l = 0; l < LOADS; l++) {
-        int2 at = in_memory_order(a, l * ITEMS + get_local_id(0)) + (int2)(top, top + first);
-        fetched[l] = is_stored(a, at.x, at.y) ? read_plain(data, a, at.x, at.y) : from_real(1);
+        int2 at = in_memory_order(a, l * ITEMS + get_local_id(0));
+        bool stored = (at.x < rows) & (at.x - at.y >= first + a.unit);
+        fetched[l] = stored ? corner[at.x * a.row_stride + at.y * a.col_stride] : from_real(1);
     }
 }
 
@@ -62,7 +65,7 @@ KERNEL(ITEMS) void leaves(global const number *data_a, View a, global number *da
     // A solve needs the rows above a chunk finished, and a product needs them untouched.
     int first = SOLVE ? 0 : (chunks - 1) * CHUNK, step = SOLVE ? CHUNK : -CHUNK;
     number x[PATCH][PATCH], fetched[LOADS];
-    fetch_chunk(fetched, data_a, a, top, first);
+    fetch_chunk(fetched, data_a, a, top, rows, first);
     EACH_IN_PATCH(i, j) {
         bool inside = row + i < rows && col + j * ITEMS_ACROSS < cols;
         x[i][j] = inside ? patch[i * b.row_stride + j * ITEMS_ACROSS * b.col_stride] : from_real(1);
@@ -75,13 +78,13 @@ KERNEL(ITEMS) void leaves(global const number *data_a, View a, global number *da
         bool in_chunk = row / CHUNK * CHUNK == first;
         UNROLL for (int l = 0; l < LOADS; l++) {
             int2 at = in_memory_order(a, l * ITEMS + item);
-            columns[at.y][at.x] = fetched[l];
+            columns[at.y][at.x] = a.conjugated ? conjugate(fetched[l]) : fetched[l];
         }
         if (in_chunk) {
             EACH_IN_PATCH(i, j) before[row % CHUNK + i][col + j * ITEMS_ACROSS] = x[i][j];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (done + 1 < chunks) fetch_chunk(fetched, data_a, a, top, first + step);
+        if (done + 1 < chunks) fetch_chunk(fetched, data_a, a, top, rows, first + step);
         if (item < LEAF_COLS) apply_triangle(columns, first, a.unit, before, after, item);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (in_chunk) {

@@ -47,7 +47,8 @@ KERNEL(ITEMS) void multiply(global const number *data_a, View a, global const nu
             uint index = mine * ITEMS + get_local_id(0), i = index / STRIPS, strip = index % STRIPS;
             if (tile.top + i >= c.rows || tile.left + strip * STRIP >= c.cols) continue;
             Strip sum = sums[mine];
-            _Pragma("unroll 8") for (int k = 0; k < TILE; k++) sum = add_multiple(sum, stage_a[i][k], stage_b[k][strip]);
+            _Pragma("unroll 8") for (int k = 0; k < TILE; k++)
+                sum = add_multiple(sum, stage_a[i][k], stage_b[k][strip]);
             sums[mine] = sum;
         }
         barrier(CLK_LOCAL_MEM_FENCE);

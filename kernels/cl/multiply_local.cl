@@ -36,7 +36,9 @@ typedef union {
 } Lanes;
 
 // Where a stage holds the vector of rows (or columns) that begins at `first`.
-INLINE uint staged(uint first, uint k) { return first / PANEL * PANEL_VECTORS + k * ROW_VECTORS + first % PANEL / WIDTH; }
+INLINE uint staged(uint first, uint k) {
+    return first / PANEL * PANEL_VECTORS + k * ROW_VECTORS + first % PANEL / WIDTH;
+}
 
 INLINE void accumulate(packed_pair sums[PATCH_ROWS][PATCH_PAIRS], local const lanes *a, local const lanes *b, uint row,
                        uint col) {

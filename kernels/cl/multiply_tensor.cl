@@ -30,7 +30,8 @@ INLINE void accumulate(double2 sums[PATCH_ROWS][PATCH_PAIRS], local const double
         UNROLL for (int p = 0; p < PATCH_PAIRS / 2; p++) from_b[p] = b[k * PANEL / 2 + p * 32];
         UNROLL for (int i = 0; i < PATCH_ROWS; i += 2) {
             UNROLL for (int p = 0; p < PATCH_PAIRS; p++)
-                multiply_fragments(&sums[i][p], &sums[i + 1][p], from_a[i / 2], p % 2 ? from_b[p / 2].y : from_b[p / 2].x);
+                multiply_fragments(&sums[i][p], &sums[i + 1][p], from_a[i / 2],
+                                   p % 2 ? from_b[p / 2].y : from_b[p / 2].x);
         }
     }
 }

@@ -54,9 +54,9 @@ KERNEL(1) void multiply(global const packed_real *a, global const packed_real *b
                 int left = tile.left + across * PATCH_COLS / PARTS;
                 if (c.structure != GENERAL && (c.lower ? left >= top + PATCH_ROWS : top >= left + PATCH_COLS / PARTS))
                     continue;
-                global const packed_real *panel_b = b + RIGHT_START(factors, left * PARTS / PATCH_COLS, c, start + done);
+                long start_b = RIGHT_START(factors, left * PARTS / PATCH_COLS, c, start + done);
                 Patch *patch = &patches[down][across];
-                accumulate(patch, done == 0, panel_a, (global const lanes *)panel_b, smaller(DEPTH, remaining));
+                accumulate(patch, done == 0, panel_a, (global const lanes *)(b + start_b), smaller(DEPTH, remaining));
                 if (remaining <= DEPTH) store_patch(data, c, top, left, alpha, beta, patch->pairs);
             }
         }

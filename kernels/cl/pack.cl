@@ -50,7 +50,7 @@ INLINE void pack(global const number *data, View view, global packed_real *packe
         view = mirrored(view);
     }
     if (is_plain(view, top, left, rows, PACK_DEPTH / PARTS)) {
-#if ITEMS == 1 && !FRAGMENT_ORDER
+#if ITEMS == 1  // the same order, in loops that leave a CPU no index to compute
         for (int k = 0; k < PACK_DEPTH; k++)
             UNROLL for (int row = 0; row < width; row += 2)
                 *pairs++ = real_pair(data, view, true, expand, panel * width + row, start + k);
@@ -69,10 +69,12 @@ INLINE void pack(global const number *data, View view, global packed_real *packe
     }
 }
 
-KERNEL(ITEMS) void pack_left(global const number *data, View view, global packed_real *packed, long offset, int pitch) {
+KERNEL(ITEMS) void pack_left(global const number *data, View view, global packed_real *packed, long offset,
+                             int pitch) {
     pack(data, view, packed, offset, pitch, LEFT_PANEL, false);
 }
 
-KERNEL(ITEMS) void pack_right(global const number *data, View view, global packed_real *packed, long offset, int pitch) {
+KERNEL(ITEMS) void pack_right(global const number *data, View view, global packed_real *packed, long offset,
+                              int pitch) {
     pack(data, view, packed, offset, pitch, RIGHT_PANEL, true);
 }

@@ -14,7 +14,8 @@ INLINE number term(global const number *data, View x, int layers, int i, int j, 
     return equals_real(alpha, 1) ? sum : scaled(alpha, sum);
 }
 
-#define EACH_OF(major, majors, minor, minors)                                                        \
+// Shares a rectangle out among the work-items, so that neighbours differ in `minor`.
+#define EACH_OF(major, majors, minor, minors)                                                  \
     for (int major = get_local_id(0) / TILE; major < (majors); major += ceil_div(ITEMS, TILE)) \
         for (int minor = get_local_id(0) % TILE; minor < (minors); minor += smaller(ITEMS, TILE))
 

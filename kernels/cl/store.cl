@@ -49,7 +49,8 @@ INLINE void store_plain(global number *corner, View c, bool whole, number alpha,
 INLINE void store_guarded(global number *data, View c, int top, int left, number alpha, number beta,
                           packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
     real2 copy[PATCH_ROWS * PATCH_PAIRS];
-    UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_PAIRS; e++) copy[e] = narrowed(sums[e / PATCH_PAIRS][e % PATCH_PAIRS]);
+    UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_PAIRS; e++)
+        copy[e] = narrowed(sums[e / PATCH_PAIRS][e % PATCH_PAIRS]);
     _Pragma("unroll 1") for (int e = 0; e < PATCH_ROWS * PATCH_PAIRS; e++) {
         int i = top + ROW_OF(e / PATCH_PAIRS), j = left + COL_OF(e % PATCH_PAIRS * 2) / PARTS;
         real2 term = scaled_pair(alpha, copy[e]);
