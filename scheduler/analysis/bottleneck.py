@@ -54,9 +54,10 @@ def name_bottleneck(trace: "Trace") -> str:
     if limit == "dispatch" or tiny:
         return _overhead(steps, step_seconds)
     if limit is None:
+        again = "" if trace.simulated else "run it again if it had to build kernels, "
         return (
             f"Waiting limits this job: even the busiest device runs kernels for only {_of(needs['kernels'], trace)}, "
-            f"so {_RESIDENT}, keep dependent steps on one device, or overlap copies and kernels with a smaller tile."
+            f"so {again}{_RESIDENT}, keep dependent steps on one device, or overlap copies with a smaller tile."
         )
     return _arithmetic(trace, usages)
 

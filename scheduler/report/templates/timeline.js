@@ -178,12 +178,12 @@ class TimelineView {
     const { run } = this.rows.get(lane);
     let painted = 0;
     for (let index = 0; index < lane.start.length; index++) {
-      if (Math.round(this.axis.x(lane.start[index] + lane.duration[index])) <= painted) continue; // inside a painted pixel
+      if (this.axis.x(lane.start[index] + lane.duration[index]) <= painted) continue; // inside a painted pixel
       const rectangle = this.rectangle({ lane, index });
       if (!rectangle) continue;
       const [x, y, width, height] = rectangle;
-      const [left, kind, node] = [Math.round(x), lane.kind[index], lane.node[index]];
-      const right = Math.max(left + 1, Math.round(x + width) - (width > 5 ? 1 : 0));
+      const [left, kind, node] = [Math.floor(x), lane.kind[index], lane.node[index]];
+      const right = Math.max(left + 1, Math.floor(x + width) - (width > 5 ? 1 : 0));
       pen.globalAlpha = node < 0 && this.state.colourBy === "device" ? 0.5 : 1;
       paint(pen, this.state.colour(run, lane.device, kind), left, y, right - left, height);
       pen.globalAlpha = 1;
