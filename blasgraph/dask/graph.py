@@ -6,7 +6,7 @@ from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Alias, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from blasgraph.dask.worker import BlockStep
@@ -26,7 +26,7 @@ _SHORT_CHAIN = 4
 """Halving a chain of products costs a sum of blocks, which is not worth it for a chain this short."""
 
 
-def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> dict[Key, Task | Alias]:
+def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> dict[Key, Task]:
     """The tasks of the dask array `name`. `sources` names the dask array behind each matrix that has one."""
     blocks = _Blocks(grids)
     steps = [part for step in op._equations for part in _split(step, blocks.cuts(step))]
@@ -39,7 +39,7 @@ def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> 
         matrix, index = block
         return TaskRef((sources[matrix], *index)) if matrix in sources else None
 
-    tasks: dict[Key, Task | Alias] = {}
+    tasks: dict[Key, Task] = {}
     for number, step in enumerate(steps):
         matrix, index = target = blocks.locate(step.c)
         final = matrix == "c" and last_writes[target] == number
@@ -53,7 +53,7 @@ def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> 
         if ("c", index) not in latest:
             key, given = (name, *index), current(("c", index))
             shape = tuple(lengths[position] for lengths, position in zip(grids["c"], index, strict=True))
-            tasks[key] = Alias(key, given.key) if given else Task(key, np.zeros, shape, op.dtype)
+            tasks[key] = Task(key, np.asarray, given, op.dtype) if given else Task(key, np.zeros, shape, op.dtype)
     return tasks
 
 

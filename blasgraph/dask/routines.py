@@ -85,8 +85,6 @@ def _result(op: Op, arrays: Mapping[str, da.Array], axes: Mapping[str, str]) -> 
         for name, array in arrays.items()
         if array.size
     }
-    if "c" in aligned:
-        aligned["c"] = aligned["c"].astype(op.dtype)  # to the machine's byte order
     sources = {name: array.name for name, array in aligned.items()}
     name = f"{op._routine}-{tokenize(repr(op._equations), op._scalars, op.dtype, grids, sources)}"
     tasks = build_tasks(name, op, grids, sources)
