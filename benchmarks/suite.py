@@ -24,7 +24,7 @@ from blasgraph.bench.ours import Blasgraph
 from blasgraph.bench.results import Comparison
 from blasgraph.bench.runner import Bench
 from blasgraph.scheduler.runtime.discovery import select_devices
-from blasgraph.scheduler.units import GiB, format_seconds
+from blasgraph.scheduler.units import GiB, format_bytes, format_seconds
 
 MAIN = "gemm", "syrk", "trsm"
 REAL = "gemm", "symm", "syrk", "syr2k", "trmm", "trsm"
@@ -38,7 +38,8 @@ class Lab:
         self.options, self.group = options, ""
         self.bench = Bench(select_devices(options.devices)[0], repeats=options.repeats, seconds=options.seconds)
         self.ours = Blasgraph(bg.Scheduler(options.devices))
-        self._started, self._timed = time.monotonic(), {}
+        self.failed = []
+        self._started, self._timed, self._variant = time.monotonic(), {}, ""
 
     def case(self, routine, size, dtype="float64", **keywords):
         sides = size if isinstance(size, tuple) else (size,) * 3
@@ -48,11 +49,14 @@ class Lab:
     def compare(self, case, setting, peers, at_least=None, ours=None, blocks=()):
         self.bench.block_sizes = self.options.blocks or blocks
         comparison = self.bench.compare(ours or self.ours, case, setting, () if self.options.no_peers else peers)
-        if ours is None and comparison.ours.status == "ok":
+        label = comparison.label + (self._variant if ours else "")
+        if comparison.ours.status != "ok":
+            self.failed.append(label)
+        elif ours is None:
             self._timed[repr(case), setting] = comparison.ours.seconds
         parts = [f"{one.name} {comparison.outcome(one)} {one.note}".strip() for one in comparison.measurements]
         parts[0] += f" ({format_seconds(comparison.ours.seconds)})"
-        record = comparison.to_json() | {"label": comparison.label, "value": comparison.ratio, "at_least": at_least}
+        record = comparison.to_json() | {"label": label, "value": comparison.ratio, "at_least": at_least}
         self._record(record, ours, ", ".join(parts))
         return comparison.ours.seconds if comparison.ours.status == "ok" else float("nan")
 
@@ -66,6 +70,7 @@ class Lab:
 
     @contextmanager
     def variant(self, **settings):
+        self._variant = "".join(f", {name} {value}" for name, value in settings.items())
         with closing(bg.Scheduler(**{"devices": self.options.devices} | settings)) as scheduler:
             yield Blasgraph(scheduler)
 
@@ -181,7 +186,7 @@ def out_of_core(lab):
     """Under a memory limit of 6 GiB"""
     case = lab.case("gemm", 32768)
     unlimited = lab.seconds(case, "ordinary")
-    with lab.variant(memory_limit=6 * GiB // lab.options.shrink**2) as ours:
+    with lab.variant(memory_limit=format_bytes(6 * GiB / lab.options.shrink**2)) as ours:
         lab.figure("speed under the limit over speed without", unlimited / lab.seconds(case, "ordinary", ours), 0.75)
 
 
@@ -326,7 +331,7 @@ def main():
     if not names or set(names) - set(GROUPS):
         parser.error(f"name groups from: {', '.join(GROUPS)}")
 
-    lab, failed = Lab(options), []
+    lab = Lab(options)
     print(lab.ours.scheduler)
     for lab.group in names:
         print(f"# {lab.group}", flush=True)
@@ -334,8 +339,8 @@ def main():
             GROUPS[lab.group](lab)
         except Exception:
             traceback.print_exc()
-            failed.append(lab.group)
-    return f"failed: {', '.join(failed)}" if failed else None
+            lab.failed.append(lab.group)
+    return f"failed: {', '.join(lab.failed)}" if lab.failed else None
 
 
 if __name__ == "__main__":

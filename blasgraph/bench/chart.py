@@ -5,7 +5,7 @@ from html import escape
 
 from blasgraph.bench.results import Comparison
 
-_WIDTH, _NAMES, _LONGEST_BAR = 640, 100, 420
+_WIDTH, _NAMES, _LONGEST_BAR = 640, 110, 420
 _ROW, _GAP = 20, 10
 _OURS, _PEER, _INK = "#1f6feb", "#9aa4b0", "#1f2328"
 
@@ -16,7 +16,7 @@ def bar_chart(comparisons: Sequence[Comparison], title: str) -> str:
         y += _ROW
         shapes.append(_text(12, y, comparison.label, 'font-weight="600"'))
         if comparison.ratio:
-            shapes.append(_text(_WIDTH - 12, y, f"{comparison.ratio:.2f} of the fastest peer", 'text-anchor="end"'))
+            shapes.append(_text(_WIDTH - 12, y, f"{comparison.ratio:.2f} times the fastest peer", 'text-anchor="end"'))
         shown = [one for one in comparison.measurements if one.status != "skipped"]
         fastest = max(comparison.gflops(one) or 0 for one in shown) or 1
         for one in shown:

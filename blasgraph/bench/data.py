@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from blasgraph.bench.case import Case
 from blasgraph.decompose.step import DType
+from blasgraph.scheduler.units import format_bytes
 
 Array = NDArray[Any]
 Result = TypeVar("Result")
@@ -35,6 +36,7 @@ class Arena:
         self._filled: dict[str, tuple[tuple[int, int], DType]] = {}
 
     def operands(self, case: Case) -> Operands:
+        _check_room(case)
         inputs = {name: self._array(name, shape, case.dtype) for name, shape in case.input_shapes.items()}
         for name, array in inputs.items():
             if self._filled.get(name) != (array.shape, array.dtype):
@@ -49,6 +51,17 @@ class Arena:
             self._filled.pop(name, None)
             self._memory[name] = self._allocate(nbytes)
         return self._memory[name][:nbytes].view(dtype).reshape(shape)
+
+
+def _check_room(case: Case) -> None:
+    """Memory is handed out lazily, so that taking too much would get the process killed and not refused."""
+    if hasattr(os, "sysconf"):
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        results = 2 if case.keywords.get("beta") else 1
+        needed = (sum(map(math.prod, case.input_shapes.values())) + results * case.m * case.n) * case.dtype.itemsize
+        if needed > installed:
+            amounts = f"{format_bytes(needed)} of memory, and this machine has {format_bytes(installed)}"
+            raise MemoryError(f"random operands of size {case.size} need {amounts}")
 
 
 def randomise(name: str, array: Array) -> None:

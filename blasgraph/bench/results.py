@@ -1,8 +1,9 @@
 """What a benchmark found, as plain data."""
 
-import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
+
+from blasgraph.scheduler.report.wording import format_flops
 
 Status = Literal["ok", "wrong", "failed", "skipped"]
 
@@ -65,5 +66,4 @@ class Comparison:
 
 
 def format_rate(gflops: float) -> str:
-    value, unit = (gflops / 1000, "TFLOP/s") if gflops >= 1000 else (gflops, "GFLOP/s")
-    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f} {unit}"
+    return format_flops(gflops * 1e9, "FLOP/s")

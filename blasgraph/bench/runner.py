@@ -21,7 +21,13 @@ from blasgraph.bench.results import Comparison, Measurement
 
 Peer = Literal["numpy", "pytorch", "cublas", "cublasxt", "clblast"]
 
-_NAMES = {"numpy": "NumPy", "pytorch": "PyTorch", "cublas": "cuBLAS", "cublasxt": "cuBLASXt", "clblast": "CLBlast"}
+_NAMES = {
+    "numpy": "NumPy/SciPy",
+    "pytorch": "PyTorch",
+    "cublas": "cuBLAS",
+    "cublasxt": "cuBLASXt",
+    "clblast": "CLBlast",
+}
 _NOT_FOR = {"cublas": ("ordinary", "new", "pinned"), "cublasxt": ("resident",), "clblast": ("pinned",)}
 _MOST_REPEATS = 2000
 

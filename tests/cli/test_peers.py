@@ -8,7 +8,7 @@ import pytest
 from blasgraph.bench.case import UPDATES, Case, Precision, Routine
 from blasgraph.bench.contender import Setting
 from blasgraph.bench.peers.clblast import CLBlast
-from blasgraph.bench.peers.cublas import Cublas, CublasXt
+from blasgraph.bench.peers.cublas import Cublas, CublasXt, load_cublas
 from blasgraph.bench.peers.host import NumPy
 from blasgraph.bench.peers.pytorch import PyTorch, Torch
 from blasgraph.bench.runner import Bench
@@ -58,6 +58,15 @@ def test_cublasxt_arguments(device):
     peer = CublasXt(FakeTorch(), library, lambda case: [2048, 1024])
     assert_all_right(device, peer, cases(BLAS), ["ordinary", "new", "pinned"])
     assert library.block_sizes[:2] == [2048, 1024]
+
+
+def test_real_cublas(device):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    torch = Torch()
+    library = load_cublas(torch)
+    assert_all_right(device, Cublas(torch, library), cases(BLAS), ["resident"])
+    assert_all_right(device, CublasXt(torch, library, lambda case: [1024]), cases(BLAS), ["ordinary", "pinned"])
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("clblast"), reason="CLBlast is not installed")

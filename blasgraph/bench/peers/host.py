@@ -25,8 +25,7 @@ class NumPy:
             a, b = operands.inputs.values()
             yield host_trial(setting, operands, lambda out: np.matmul(a, b, out=out))
         else:
-            trial = blas_trial(setting, operands, case.routine in TRIANGULAR, _scipy_call(case, operands))
-            yield trial._replace(note="SciPy")
+            yield blas_trial(setting, operands, case.routine in TRIANGULAR, _scipy_call(case, operands))
 
     @cached_property
     def _rate(self) -> float:

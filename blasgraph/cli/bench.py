@@ -1,0 +1,93 @@
+"""`blasgraph bench`."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Annotated, get_args
+
+import typer
+
+import blasgraph
+from blasgraph.bench.case import Case, Precision, Routine, parse_size
+from blasgraph.bench.chart import bar_chart
+from blasgraph.bench.contender import Setting
+from blasgraph.bench.results import Comparison
+from blasgraph.cli import options
+from blasgraph.cli.devices import distinct_devices
+from blasgraph.cli.drafts import blamed_on, check_suffix, drafts
+from blasgraph.cli.options import choose_several
+from blasgraph.cli.output import WrongResultError, print_json
+from blasgraph.scheduler.runtime.discovery import is_cpu
+from blasgraph.scheduler.units import format_seconds
+
+_LONGEST_NUMPY_CALL = 3  # seconds
+
+_SETTING_HELP = "ordinary (arrays, into an existing one), new (into a new one), pinned, resident, or all."
+_PEERS_HELP = "numpy, pytorch, cublas, cublasxt, clblast, all or none. By default, those that are present and quick."
+
+
+def bench(
+    routines: Annotated[
+        list[str] | None, typer.Argument(metavar="[ROUTINE]...", help="Or all. By default gemm.")
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="LIST", help="N or MxNxK. By default 8192 on a GPU and 1024 on a CPU.")
+    ] = None,
+    dtype: options.Dtypes = "float64",
+    setting: Annotated[str, typer.Option(metavar="LIST", help=_SETTING_HELP)] = "ordinary",
+    peers: Annotated[str | None, typer.Option(metavar="LIST", help=_PEERS_HELP)] = None,
+    repeats: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Timed calls. By default, as many as fit in a second.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Write a bar chart.")] = None,
+    devices: options.Devices = None,
+    policy: options.Policy = "throughput",
+    tile: options.Tile = None,
+    memory_limit: options.MemoryLimit = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time blasgraph beside the other libraries that are installed, and check every result.
+
+    blasgraph bench gemm trsm --size 4096,8192 --setting ordinary,resident --plot speed.svg
+    """
+    from blasgraph.bench.ours import Blasgraph
+    from blasgraph.bench.runner import Bench, Peer
+
+    names = choose_several("routine", ",".join(routines or ["gemm"]), Routine)
+    dtypes, settings = choose_several("dtype", dtype, Precision), choose_several("setting", setting, Setting)
+    rivals = list(get_args(Peer)) if peers is None else [] if peers == "none" else choose_several("peer", peers, Peer)
+    if plot:
+        check_suffix("--plot", plot, [".svg"])
+    first = distinct_devices(devices)[0]
+    sizes = [parse_size(text) for text in (size or ("1024" if is_cpu(first) else "8192")).split(",")]
+    timer = Bench(first, repeats=repeats, longest_numpy_call=_LONGEST_NUMPY_CALL if peers is None else math.inf)
+
+    comparisons = []
+    with (
+        drafts(plot) as draft,
+        blasgraph.Scheduler(devices, policy=policy, tile=tile, memory_limit=memory_limit) as scheduler,
+    ):
+        ours, hardware = Blasgraph(scheduler), [device.name for device in scheduler.devices]
+        for sides, precision, place, name in itertools.product(sizes, dtypes, settings, names):
+            comparisons.append(timer.compare(ours, Case.of(name, precision, sides), place, rivals))
+            if not as_json:
+                _print(comparisons[-1], " + ".join(hardware))
+        if as_json:
+            print_json({"devices": hardware, "cases": [comparison.to_json() for comparison in comparisons]})
+        if wrong := [comparison.label for comparison in comparisons if comparison.ours.status != "ok"]:
+            raise WrongResultError(f"blasgraph's result is wrong in {', '.join(wrong)}; run blasgraph check")
+        if plot:
+            with blamed_on(plot):
+                draft[plot].write_text(bar_chart(comparisons, " + ".join(hardware)), encoding="utf-8")
+
+
+def _print(comparison: Comparison, hardware: str) -> None:
+    print(f"{comparison.label} on {hardware}")
+    for one in comparison.measurements:
+        remarks = [one.note]
+        if one is comparison.ours and comparison.ratio:
+            remarks.append(f"{comparison.ratio:.2f} times the speed of the fastest peer")
+        time = format_seconds(one.seconds) if one.seconds else ""
+        print(
+            f"  {one.name:12}{comparison.outcome(one):>15}{time:>10}  {' '.join(remarks).strip()}".rstrip(), flush=True
+        )

@@ -1,0 +1,86 @@
+"""`blasgraph check`."""
+
+import os
+import platform
+from collections.abc import Callable
+from contextlib import closing
+from typing import Annotated, Any, get_args
+
+import numpy as np
+import pyopencl as cl
+import typer
+
+import blasgraph
+from blasgraph.bench.case import Precision, Routine
+from blasgraph.bench.selftest import SelfTest
+from blasgraph.cli import options
+from blasgraph.cli.devices import describe, distinct_devices
+from blasgraph.cli.output import WrongResultError, print_json, print_table, progress_bar
+from blasgraph.scheduler.runtime.discovery import find_devices
+
+_VARIABLES = "BLASGRAPH_DEVICES", "BLASGRAPH_FAMILY"
+
+
+def check(
+    devices: Annotated[
+        str | None, typer.Option(metavar="LIST", help="gpu, cpu, all or indices. By default every device.")
+    ] = None,
+    dtype: options.Dtypes = "all",
+    as_json: options.Json = False,
+) -> None:
+    """Run every routine in every precision on each device. Put the output in any bug report."""
+    dtypes = options.choose_several("dtype", dtype, Precision)
+    chosen = find_devices() if devices is None else distinct_devices(devices)
+    versions = {
+        "blasgraph": blasgraph.__version__,
+        "Python": platform.python_version(),
+        "NumPy": np.__version__,
+        "pyopencl": cl.VERSION_TEXT,
+        "system": platform.platform(),
+    } | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    if not as_json:
+        print(", ".join(f"{name} {version}" for name, version in versions.items()))
+    records: list[dict[str, Any]] = []
+    for device in chosen:
+        records.append(describe(device) | {"families": {}, "results": {}, "problems": []})
+        if not as_json:  # before the work, so that it shows even if the driver crashes
+            print("\ndevice {index}: {name}, {platform}, {opencl}, driver {driver}".format_map(records[-1]), flush=True)
+        with progress_bar() as show:
+            _try_device(device, dtypes, records[-1], show)
+        if not as_json:
+            _print(records[-1])
+    failed = [str(record["index"]) for record in records if record["problems"]]
+    if as_json:
+        print_json({"passed": not failed, "versions": versions, "devices": records})
+    if failed:
+        raise WrongResultError(f"the check failed on device {', '.join(failed)}")
+
+
+def _try_device(
+    device: cl.Device, dtypes: list[str], record: dict[str, Any], show: Callable[[float, str], None]
+) -> None:
+    routines = get_args(Routine)
+    usable = [dtype for dtype in dtypes if record["float64"] or np.finfo(dtype).bits == 32]
+    try:
+        with closing(SelfTest(device)) as test:
+            for column, dtype in enumerate(usable):
+                record["results"][dtype] = {}
+                for row, routine in enumerate(routines):
+                    show((column + row / len(routines)) / len(usable), f"{dtype} {routine}")
+                    problems = [f"{dtype} {routine}, {problem}" for problem in test.problems(routine, dtype)]
+                    record["results"][dtype][routine] = "FAIL" if problems else "pass"
+                    record["problems"] += problems
+                record["families"][dtype] = test.family(dtype)
+    except blasgraph.DeviceError as error:
+        record["problems"].append(str(error))
+
+
+def _print(record: dict[str, Any]) -> None:
+    columns = record["results"]
+    if columns:
+        rows = [[routine, *(column.get(routine, "-") for column in columns.values())] for routine in get_args(Routine)]
+        print_table(["", *columns], [*rows, ["kernels", *(record["families"].get(dtype) or "-" for dtype in columns)]])
+    if not record["float64"]:
+        print("This device has no double precision.")
+    for problem in record["problems"]:
+        print(problem)

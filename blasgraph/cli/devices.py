@@ -1,0 +1,65 @@
+"""`blasgraph devices`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import pyopencl as cl
+import typer
+
+import blasgraph
+from blasgraph.cli import options
+from blasgraph.cli.drafts import blamed_on, drafts
+from blasgraph.cli.output import print_json, print_table
+from blasgraph.kernels import suitable_families
+from blasgraph.scheduler.runtime.discovery import find_devices, is_cpu, select_devices
+from blasgraph.scheduler.units import format_bytes
+
+
+def devices(
+    devices: options.Devices = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Measure the chosen devices, and write a machine file.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the OpenCL devices. A star marks those that jobs run on."""
+    chosen = select_devices(devices)
+    found = [describe(device) | {"chosen": device in chosen} for device in find_devices()]
+    if save:
+        with drafts(save) as draft, blasgraph.Scheduler(devices) as scheduler, blamed_on(save):
+            scheduler.machine.save(draft[save])
+    if as_json:
+        print_json(found)
+        return
+    print_table(["Index", "Name", "Type", "Units", "Memory", "float64", "Kernels", "Platform"], map(_row, found))
+    if save:
+        print(f"wrote {save}")
+
+
+def describe(device: cl.Device) -> dict[str, Any]:
+    return {
+        "index": find_devices().index(device),
+        "name": device.name.strip(),
+        "type": "CPU" if is_cpu(device) else "GPU",
+        "compute_units": device.max_compute_units,
+        "memory": device.global_mem_size,
+        "float64": bool(device.double_fp_config),
+        "family": suitable_families(device)[0],
+        "platform": device.platform.name.strip(),
+        "opencl": device.version.strip(),
+        "driver": device.driver_version.strip(),
+    }
+
+
+def distinct_devices(choice: str | None) -> list[cl.Device]:
+    return [device for device in dict.fromkeys(select_devices(choice)) if isinstance(device, cl.Device)]
+
+
+def _row(device: dict[str, Any]) -> list[object]:
+    return [
+        f"{device['index']}{' *' if device['chosen'] else ''}",
+        *(device[key] for key in ("name", "type", "compute_units")),
+        format_bytes(device["memory"]),
+        "yes" if device["float64"] else "no",
+        *(device[key] for key in ("family", "platform")),
+    ]

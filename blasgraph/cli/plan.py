@@ -1,0 +1,85 @@
+"""`blasgraph plan`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import blasgraph
+from blasgraph.cli import options
+from blasgraph.cli.call import Call
+from blasgraph.cli.drafts import blamed_on, check_suffix, drafts
+from blasgraph.cli.output import print_json, trace_totals
+from blasgraph.scheduler.analysis.usage import usage_by_device
+
+_MACHINE_HELP = (
+    f"A machine file, or one of {', '.join(blasgraph.Machine.bundled_names())}. By default this machine, measured."
+)
+_OUTPUT_HELP = "A report (.html), the graph (.dot, .graphml) or the timeline (.svg, .json). May be repeated."
+
+
+def plan(
+    routine: options.RoutineName,
+    files: options.Files = None,
+    size: options.Size = None,
+    dtype: options.Dtype = None,
+    machine: Annotated[str | None, typer.Option(metavar="FILE|NAME", help=_MACHINE_HELP)] = None,
+    pinned: Annotated[bool, typer.Option("--pinned", help="Take the operands and the result as pinned.")] = False,
+    outputs: Annotated[list[Path] | None, typer.Option("--output", "-o", metavar="FILE", help=_OUTPUT_HELP)] = None,
+    uplo: options.Uplo = None,
+    side: options.Side = None,
+    trans: options.Trans = None,
+    trans_a: options.TransA = None,
+    trans_b: options.TransB = None,
+    unit_diagonal: options.UnitDiagonal = False,
+    alpha: options.Alpha = None,
+    beta: options.Beta = None,
+    devices: options.Devices = None,
+    policy: options.Policy = "throughput",
+    tile: options.Tile = None,
+    memory_limit: options.MemoryLimit = None,
+    as_json: options.Json = False,
+) -> None:
+    """Plan and simulate a routine without running it. With --machine, no OpenCL device is needed.
+
+    blasgraph plan trsm --size 65536 --uplo lower --machine h200x8 --pinned -o plan.html
+    """
+    from blasgraph.scheduler.report.files import PLAN_FORMATS, TRACE_FORMATS
+
+    flags = {"uplo": uplo, "side": side, "trans": trans, "trans_a": trans_a, "trans_b": trans_b}
+    call = Call.parse(routine, files or [], size, dtype, **flags, unit_diagonal=unit_diagonal, alpha=alpha, beta=beta)
+    outputs = outputs or []
+    for path in outputs:
+        check_suffix("-o", path, PLAN_FORMATS | TRACE_FORMATS)
+    operands = call.load()
+    shape, precision = call.result(operands)
+    inputs = {name: blasgraph.placeholder(one.shape, one.dtype, pinned=pinned) for name, one in operands.items()}
+    op = call.op(inputs, blasgraph.placeholder(shape, precision, pinned=pinned))
+
+    with drafts(*outputs) as draft:
+        planned = blasgraph.plan(op, _machine(machine, devices), policy=policy, tile=tile, memory_limit=memory_limit)
+        trace = planned.simulate()
+        for path in outputs:
+            with blamed_on(path):
+                (trace if path.suffix.lower() in TRACE_FORMATS else planned).save(draft[path])
+    if as_json:
+        usages = zip(planned.device_names, usage_by_device(trace), strict=True)
+        summary = {"routine": call.routine, "dtype": precision.name, "shape": shape, **trace_totals(trace)}
+        details = {"devices": [{"name": name, **usage._asdict()} for name, usage in usages]}
+        print_json(summary | details | {"bottleneck": trace.bottleneck, "outputs": list(map(str, outputs))})
+    else:
+        print(trace, *(f"wrote {path}" for path in outputs), sep="\n")
+
+
+def _machine(name: str | None, devices: str | None) -> blasgraph.Machine:
+    if name is None:
+        with blasgraph.Scheduler(devices) as scheduler:
+            return scheduler.machine
+    if devices is not None:
+        raise ValueError("give --machine or --devices, not both")
+    bundled = blasgraph.Machine.bundled_names()
+    if name.lower() in bundled and not Path(name).is_file():
+        return blasgraph.Machine.bundled(name)
+    if not Path(name).exists():
+        raise ValueError(f"--machine {name!r} is neither a file nor one of {', '.join(bundled)}")
+    return blasgraph.Machine.load(name)
