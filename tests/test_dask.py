@@ -117,6 +117,13 @@ def test_every_precision_with_irregular_chunks(routine, dtype):
 
 
 @pytest.mark.parametrize("routine", CASES)
+def test_chunks_that_a_cpu_takes_in_pieces(routine, monkeypatch):
+    monkeypatch.setattr("blasgraph.dask.worker._ELEMENTS_PER_CORE", 1 + 8 // rig.devices(1)[0].max_compute_units)
+    rng = np.random.default_rng(7)
+    check(routine, CASES[routine](rng, "complex64"), rng, 2j)
+
+
+@pytest.mark.parametrize("routine", CASES)
 def test_zero_alpha_reads_no_input(routine):
     rng = np.random.default_rng(2)
     cases = [([array * np.nan for array in inputs], c, flags) for inputs, c, flags in CASES[routine](rng, "float64")]
