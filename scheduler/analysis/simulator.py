@@ -33,13 +33,13 @@ def simulate(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
     """When each command starts and ends.
 
     Queues run in order. A device runs one kernel at a time, the host stages one tile at a time at its full rate,
-    and kernels cannot start before Python has had time to enqueue them.
+    and no command starts before Python has had time to enqueue it.
     """
     demands, leaders = _demands(schedule, commands, machine)
     queues: defaultdict[tuple[int, str], deque[int]] = defaultdict(deque)
     for index in sorted(range(len(commands)), key=lambda index: leaders.get(index, index)):
         queues[commands[index].device, commands[index].queue].append(index)
-    earliest = _dispatch_times(commands)
+    earliest = [index * cost.DISPATCH_SECONDS for index in range(len(commands))]
     times: list[tuple[float, float] | None] = [None] * len(commands)
     blocked: defaultdict[int, list[deque[int]]] = defaultdict(list)
     runnable: list[tuple[float, int, deque[int]]] = []
@@ -54,7 +54,7 @@ def simulate(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
             if time is None:
                 blocked[earlier].append(queue)
                 return
-            ready = max(ready, time[1])
+            ready = max(ready, time[1] if earlier in after else time[0])
         heapq.heappush(runnable, (ready, index, queue))
 
     for queue in queues.values():
@@ -68,6 +68,8 @@ def simulate(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
         if shared:
             free[resource] = ready + shared
         end = ready + max(shared, own)
+        if index in leaders and (staged := times[leaders[index]]):
+            end = max(end, staged[1])
         times[index] = ready, end
         queue.popleft()
         if queue:
@@ -94,8 +96,10 @@ def _demands(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
             step = schedule.graph.steps[command.node]
             demands.append(step_demand(command.device, step.kind, step.shape, step.dtype))
         elif isinstance(command, Transfer):
-            staging = command.nbytes / (machine.host_copy_gb_s * 1e9) if is_staged(command, schedule, machine) else 0.0
-            if staging and isinstance(command, Upload) and command.leader is not None:
+            staging = cost.staging_seconds(machine.host_copy_gb_s, command.nbytes)
+            if not is_staged(command, schedule, machine):
+                staging = 0.0
+            elif isinstance(command, Upload) and command.leader is not None:
                 leaders[index], staging = command.leader, 0.0
             demands.append(_Demand(_HOST, staging, cost.link_seconds(model, command.nbytes)))
         elif isinstance(command, Pack | Copy):
@@ -106,12 +110,3 @@ def _demands(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
         else:
             demands.append(_Demand(command.device, 0.0, 0.0))
     return demands, leaders
-
-
-def _dispatch_times(commands: Sequence[Command]) -> list[float]:
-    times, kernels = [], 0
-    for command in commands:
-        is_kernel = not isinstance(command, Transfer)
-        kernels += is_kernel
-        times.append(kernels * cost.DISPATCH_SECONDS if is_kernel else 0.0)
-    return times

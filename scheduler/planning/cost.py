@@ -3,8 +3,8 @@
 from blasgraph.decompose.step import DType, Kind, Shape, count_flops
 from blasgraph.scheduler.machines.machine import DeviceModel
 
-DISPATCH_SECONDS = 60e-6
-"""Host time to enqueue one kernel command. Python does this for one device at a time."""
+DISPATCH_SECONDS = 130e-6
+"""Host time to enqueue one command. Python does this for one device at a time."""
 
 LAUNCH_SECONDS = 5e-6
 """Device time to start a kernel or a copy."""
@@ -12,8 +12,11 @@ LAUNCH_SECONDS = 5e-6
 _BYTES_PER_FLOP = 0.05
 """Memory bandwidth over peak arithmetic rate. It is about this on GPUs and CPUs alike, so machine files omit it."""
 
-_EFFICIENCY: dict[Kind, float] = {"syrk": 0.85, "trmm": 0.8, "trsm": 0.4}
+_EFFICIENCY: dict[Kind, float] = {"syrk": 0.9, "trmm": 0.8, "trsm": 0.85}
 """The rate of a step on the diagonal, relative to a GEMM step's."""
+
+_SOLVE_SECONDS_PER_ROW = 0.6e-6
+"""A solve's leaves run one after the other, however few columns they have."""
 
 
 def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) -> float:
@@ -21,12 +24,17 @@ def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) ->
     flops = count_flops(kind, shape, dtype)
     touched = m * n if flops else m * max(n, k)
     arithmetic = flops / (device.rate(dtype) * _EFFICIENCY.get(kind, 1.0))
-    return arithmetic + memory_seconds(device, touched * dtype.itemsize)
+    substitution = m * _SOLVE_SECONDS_PER_ROW if kind == "trsm" else 0.0
+    return arithmetic + substitution + memory_seconds(device, touched * dtype.itemsize)
 
 
 def memory_seconds(device: DeviceModel, nbytes: float) -> float:
     """One pass over `nbytes` of device memory."""
     return LAUNCH_SECONDS + nbytes / (_BYTES_PER_FLOP * max(device.tflops.values()) * 1e12)
+
+
+def staging_seconds(host_copy_gb_s: float, nbytes: float, tiles: float = 1) -> float:
+    return tiles * DISPATCH_SECONDS + nbytes / (host_copy_gb_s * 1e9)
 
 
 def link_seconds(device: DeviceModel, nbytes: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from blasgraph.decompose.program import Call, MatrixInfo
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.decompose.view import View
-from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, step_seconds
+from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, staging_seconds, step_seconds
 from blasgraph.scheduler.planning.targets import Target
 
 _TEAMWORK_SECONDS = 300e-6
@@ -45,25 +45,53 @@ def spreads_depth(call: Call, tile: Shape, devices: int) -> bool:
 def estimate_seconds(
     call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, MatrixInfo], host_copy_gb_s: float
 ) -> float:
-    """The slowest of arithmetic, dispatch and transfers, plus the transfers that nothing can overlap."""
+    """The slowest of arithmetic, links, staging and dispatch, each with the work that it cannot overlap.
+
+    The weights are fitted to the simulator, for gemm, syrk and trsm from n = 2048 to 65536 on one to eight GPUs.
+    """
     step = call.steps[0]
     rates = [target.model.rate(step.dtype) for target in team]
     lead, share = team[0], rates[0] / sum(rates)
     deep = spreads_depth(call, tile, len(team))
     steps = sum(count_steps(part, tile) for part in call.steps)
     pieces = block_counts(step, tile)[2] if deep else count_chains(step, tile)
+    m, n, k = map(min, step.shape, tile)
+    tile_bytes = step.dtype.itemsize * max(1, m * n, m * k, k * n)
+    uploaded, downloaded, staged = _traffic(step, team, matrices, share, deep)
 
     alone = sum(_arithmetic_seconds(part, tile, lead) for part in call.steps)
     slowdown = max(math.ceil(pieces * rate / sum(rates) - 0.05) * rates[0] / rate for rate in rates) / pieces
+    arithmetic, one_step = alone * slowdown, alone / steps
+    link = link_seconds(lead.model, max(uploaded, downloaded))
+    staging = staging_seconds(host_copy_gb_s, staged, staged / tile_bytes)
+    dispatch = DISPATCH_SECONDS * (steps + (2 * uploaded + downloaded) / share / tile_bytes)  # uploads are packed too
 
-    def moves(view: View | None) -> bool:
-        location = matrices[view.matrix].location if view else "stored"
+    first_tiles = max(link, staging) * min(1.0, 2 * tile_bytes / max(1.0, uploaded))
+    last_tile = link_seconds(lead.model, min(downloaded, step.dtype.itemsize * m * n))
+    # Until a square of C has grown, each new tile feeds too few steps to keep the device busy.
+    ramp = min(max(link, staging), arithmetic) / math.sqrt(max(1.0, pieces * share))
+    slowest = max(
+        arithmetic + max(first_tiles, 0.75 * ramp) + last_tile,
+        link + min(3, steps) * one_step + last_tile,
+        staging + one_step + 0.1 * ramp,
+        dispatch + one_step + last_tile,
+    )
+    return slowest + 0.1 * dispatch + (len(team) - 1) * _TEAMWORK_SECONDS
+
+
+def _traffic(
+    step: Step, team: Sequence[Target], matrices: Mapping[str, MatrixInfo], share: float, deep: bool
+) -> tuple[float, float, float]:
+    """The bytes that the fastest device uploads and downloads, and those that the host stages for the whole team."""
+    lead, itemsize = team[0], step.dtype.itemsize
+
+    def moves(view: View) -> bool:
+        location = matrices[view.matrix].location
         return location in ("host", "pinned") or (location != "stored" and len(team) > 1)
 
-    def staged(view: View) -> bool:
+    def is_staged(view: View) -> bool:
         return matrices[view.matrix].location != "pinned" and not lead.model.shares_host_memory
 
-    itemsize = step.dtype.itemsize
     wanted = _fractions_wanted(step, share, deep)
     inputs = {(view.matrix, view.rect): view for view in wanted if moves(view)}
     outputs = [step.c] if matrices[step.c.matrix].location in ("host", "pinned") else []
@@ -74,14 +102,8 @@ def estimate_seconds(
     if _exceeds_memory(step, wanted, lead):
         uploaded = max(uploaded, share * step.flops * itemsize / math.sqrt(lead.budget / itemsize / 2))
     downloaded = itemsize * share * sum(map(_stored_size, outputs))
-    host = itemsize * sum(_stored_size(view) for view in (*inputs.values(), *outputs) if staged(view))
-    host_seconds = host / (host_copy_gb_s * 1e9)
-    transfer = max(link_seconds(lead.model, max(uploaded, downloaded)), host_seconds)
-
-    arithmetic = alone * slowdown
-    dispatch = 2 * steps * DISPATCH_SECONDS
-    exposed = min(transfer, arithmetic) / math.sqrt(max(1.0, pieces * share))
-    return max(arithmetic, dispatch, transfer) + exposed / 2 + dispatch / 10 + (len(team) - 1) * _TEAMWORK_SECONDS
+    staged = itemsize * sum(_stored_size(view) for view in (*inputs.values(), *outputs) if is_staged(view))
+    return uploaded, downloaded, staged
 
 
 def _arithmetic_seconds(step: Step, tile: Shape, target: Target) -> float:
