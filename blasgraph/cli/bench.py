@@ -14,9 +14,10 @@ from blasgraph.bench.contender import Setting
 from blasgraph.bench.results import Comparison
 from blasgraph.cli import options
 from blasgraph.cli.devices import distinct_devices
-from blasgraph.cli.drafts import blamed_on, check_suffix, drafts
+from blasgraph.cli.drafts import check_suffix, drafts
 from blasgraph.cli.options import choose_several
 from blasgraph.cli.output import WrongResultError, print_json
+from blasgraph.scheduler.drafts import blamed_on
 from blasgraph.scheduler.runtime.discovery import is_cpu
 from blasgraph.scheduler.units import format_seconds
 

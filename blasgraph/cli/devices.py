@@ -8,9 +8,10 @@ import typer
 
 import blasgraph
 from blasgraph.cli import options
-from blasgraph.cli.drafts import blamed_on, drafts
+from blasgraph.cli.drafts import drafts
 from blasgraph.cli.output import print_json, print_table
 from blasgraph.kernels import suitable_families
+from blasgraph.scheduler.drafts import blamed_on
 from blasgraph.scheduler.runtime.discovery import find_devices, is_cpu, select_devices
 from blasgraph.scheduler.units import format_bytes
 

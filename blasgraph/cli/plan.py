@@ -8,9 +8,10 @@ import typer
 import blasgraph
 from blasgraph.cli import options
 from blasgraph.cli.call import Call
-from blasgraph.cli.drafts import blamed_on, check_suffix, drafts
+from blasgraph.cli.drafts import check_suffix, drafts
 from blasgraph.cli.output import print_json, trace_totals
 from blasgraph.scheduler.analysis.usage import usage_by_device
+from blasgraph.scheduler.drafts import blamed_on
 
 _MACHINE_HELP = (
     f"A machine file, or one of {', '.join(blasgraph.Machine.bundled_names())}. By default this machine, measured."

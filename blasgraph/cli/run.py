@@ -15,10 +15,11 @@ from blasgraph.bench.results import format_rate
 from blasgraph.cli import options
 from blasgraph.cli.arrays import create_array
 from blasgraph.cli.call import Call
-from blasgraph.cli.drafts import blamed_on, check_suffix, drafts
+from blasgraph.cli.drafts import check_suffix, drafts
 from blasgraph.cli.output import WrongResultError, print_json, trace_totals
 from blasgraph.decompose.step import DType
 from blasgraph.scheduler.analysis.usage import usage_by_device
+from blasgraph.scheduler.drafts import blamed_on
 from blasgraph.scheduler.units import format_bytes, format_seconds
 
 

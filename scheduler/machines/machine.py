@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blasgraph.decompose.step import DType
+from blasgraph.scheduler.drafts import replace_text
 from blasgraph.scheduler.limits import MAX_MACHINE_FILE_BYTES
 from blasgraph.scheduler.machines import toml_format
 from blasgraph.scheduler.units import GiB
@@ -74,4 +75,4 @@ class Machine:
     def save(self, path: str | os.PathLike[str]) -> None:
         settings = {"source": self.source, "host_copy_gb_s": self.host_copy_gb_s}
         text = toml_format.render(settings, [vars(device) for device in self.devices])
-        Path(path).write_text(text, encoding="utf-8")
+        replace_text(Path(path), text)

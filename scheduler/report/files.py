@@ -1,13 +1,13 @@
 """Saving, in the format that a path's suffix names."""
 
 import os
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.drafts import replace_text
 from blasgraph.scheduler.report.chrome import render_chrome
 from blasgraph.scheduler.report.graph_formats import render_dot, render_graphml
 from blasgraph.scheduler.report.page import render_page
@@ -36,15 +36,7 @@ def save_traces(traces: Mapping[str, Trace], path: str | os.PathLike[str]) -> No
 
 
 def _save(subject: _Subject, path: Path, formats: Mapping[str, Callable[[_Subject], str]]) -> None:
-    """The file is written aside and then renamed, so a failure leaves an old one as it was."""
     render = formats.get(path.suffix.lower())
     if render is None:
         raise ValueError(f"path {str(path)!r} must end in one of {', '.join(formats)}")
-    target = path.resolve()  # a symbolic link stays one
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as directory:
-            draft = Path(directory, target.name)
-            draft.write_text(render(subject), encoding="utf-8")
-            draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None  # the draft's name would only puzzle
+    replace_text(path, render(subject))
