@@ -225,7 +225,9 @@ def _matrix(name: str, value: ArrayLike, dtype: DType) -> _Array:
 
 
 def _scalar(name: str, value: Any, dtype: DType, real: bool = False) -> complex:
-    """As in SciPy, an imaginary part is dropped where BLAS wants a real."""
+    """As in SciPy, an imaginary part is dropped where BLAS wants a real, and a beta of None is its default."""
+    if name == "beta" and value is None:
+        return 0
     try:
         number = complex(np.asarray(value).item())
     except (TypeError, ValueError):

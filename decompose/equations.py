@@ -56,6 +56,15 @@ def summary(kind: Literal["norm", "diagonal"], dtype: DType, a: View, c: View) -
     return _unless_empty(Step(kind, dtype, 1, a, None, 0, None, c))
 
 
+def inputs(equations: Equations) -> set[str]:
+    """The matrices that the outcome depends on. C is among them if it keeps a triangle that no mirror then fills."""
+    if not equations:
+        return set()
+    first, last = equations[0], equations[-1]
+    keeps_a_triangle = first.c.structure != "general" and last.c.lower == first.c.lower
+    return {view.matrix for view in first.reads} | ({first.c.matrix} if keeps_a_triangle else set())
+
+
 def flipped(view: View, like: View) -> View:
     """The conjugate transpose if `like` is Hermitian, else the transpose."""
     return view.H if like.structure == "hermitian" else view.T

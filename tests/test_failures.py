@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 import blasgraph as bg
 from blasgraph import lazy
 from blasgraph.kernels import KernelError
-from blasgraph.scheduler.runtime import copies, device, launcher, pool
+from blasgraph.scheduler.planning.planner import Planner
+from blasgraph.scheduler.runtime import copies, device, engine, launcher, pool, staging
 from tests import rig
 
 pytestmark = [pytest.mark.filterwarnings("ignore:device .* failed"), pytest.mark.usefixtures("poisoned")]
@@ -154,6 +155,52 @@ def test_a_device_whose_kernels_do_not_build_is_retired_with_a_warning(monkeypat
     assert {span.device for span in job.trace.spans} == {0}
     with bg.Scheduler([rig.queue(1)]), pytest.raises(bg.DeviceError, match="no device is left"):
         bg.gemm(A, B)
+
+
+def test_a_failed_build_leaves_resident_matrices_whole(monkeypatch):
+    load = device.load_kernels
+
+    def failing_load(context, handle, dtype):
+        if context == rig.context(1) and dtype == np.float32:
+            raise KernelError("injected failure")
+        return load(context, handle, dtype)
+
+    monkeypatch.setattr(device, "load_kernels", failing_load)
+    with rig.scheduler(2, tile=3) as scheduler:
+        matrix = bg.gemm(scheduler.put(A), B)
+        assert_array_equal(bg.gemm(A.astype("f"), B.astype("f")), A @ B)
+        assert_array_equal(bg.gemm(A, matrix).get(), A @ A @ B)
+
+
+def test_a_budget_that_shrinks_while_a_job_is_planned_is_heeded(monkeypatch):
+    saboteur, schedule, gate = Saboteur(monkeypatch, "allocation"), Planner.schedule, cl.UserEvent(rig.context(0))
+    monkeypatch.setattr(engine, "_LASTING_SHORTAGE", 0)
+
+    def overtaken(*args):
+        monkeypatch.setattr(Planner, "schedule", schedule)
+        stale = schedule(*args)
+        saboteur.arm(0)
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        first.result()
+        return stale
+
+    with rig.scheduler(tile=3) as scheduler:
+        first = scheduler.submit(lazy.gemm(A, B), wait_for=[gate])
+        monkeypatch.setattr(Planner, "schedule", overtaken)
+        assert_array_equal(scheduler.submit(lazy.gemm(A[:4], B)).result(timeout=30), A[:4] @ B)
+
+
+def test_staging_recovers_from_a_lack_of_host_memory(monkeypatch):
+    def no_memory(ring):
+        raise MemoryError
+
+    strided = np.zeros((6, 18))[:, ::2]
+    with rig.scheduler() as scheduler:
+        with monkeypatch.context() as patch:
+            patch.setattr(staging.Ring, "_allocate", no_memory)
+            for _ in range(staging.COPIERS):
+                assert isinstance(scheduler.submit(lazy.gemm(A, B, out=strided)).exception(), MemoryError)
+        assert_array_equal(bg.gemm(A, B, out=strided), A @ B)
 
 
 def test_a_failed_allocation_is_retried_with_a_smaller_budget(monkeypatch, recwarn):

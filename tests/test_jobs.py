@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import threading
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pyopencl as cl
@@ -122,7 +123,7 @@ def test_independent_jobs_run_side_by_side(monkeypatch):
     from blasgraph.scheduler.runtime.executor import Executor
 
     meeting, run = threading.Barrier(2, timeout=30), Executor.run
-    monkeypatch.setattr(Executor, "run", lambda executor: (meeting.wait(), run(executor)))
+    monkeypatch.setattr(Executor, "run", lambda *args: (meeting.wait(), run(*args)))
     with bg.Scheduler([rig.queue(0)] * 2) as scheduler:
         jobs = [scheduler.submit(lazy.gemm(ONES, ONES)) for _ in range(2)]
     assert all((job.result() == 8).all() for job in jobs)
@@ -182,6 +183,66 @@ def test_a_cancelled_job_still_keeps_its_neighbours_in_order(gate):
         assert concurrent.futures.wait([last], timeout=0.05).not_done
         gate.set_status(COMPLETE)
     assert (c == 24).all()
+
+
+def test_a_cancelled_job_does_not_hide_an_earlier_failure(gate):
+    c = np.zeros((8, 8))
+    with rig.scheduler() as scheduler:
+        scheduler.submit(lazy.gemm(ONES, ONES, out=c), wait_for=[gate])
+        assert scheduler.submit(lazy.gemm(ONES, ONES, out=c)).cancel()
+        reader = scheduler.submit(lazy.gemm(c, ONES))
+        gate.set_status(-1)
+    assert isinstance(reader.exception(), bg.DeviceError)
+
+
+@pytest.mark.parametrize(
+    ("make", "depends"),
+    [
+        (lambda c: lazy.syrk(ONES, uplo="full", out=c), False),
+        (lambda c: lazy.gemm(lazy.gemm(ONES, ONES, out=c), ONES), False),
+        (lambda c: lazy.syrk(ONES, uplo="full", beta=1, out=c), True),
+        (lambda c: lazy.syr2k(ONES, ONES, uplo="lower", out=c), True),
+    ],
+)
+def test_a_job_depends_on_what_it_does_not_first_overwrite(gate, make, depends):
+    c = np.zeros((8, 8))
+    with rig.scheduler() as scheduler:
+        first = scheduler.submit(lazy.gemm(ONES, ONES, out=c), wait_for=[gate])
+        second = scheduler.submit(make(c))
+        first.cancel()
+    assert second.cancelled() == depends
+
+
+def test_a_dependants_callback_can_use_the_same_memory(gate):
+    c, d = np.zeros((2, 8, 8))
+    with rig.scheduler() as scheduler:
+        first = scheduler.submit(lazy.gemm(ONES, ONES, out=c), wait_for=[gate])
+        second = scheduler.submit(lazy.gemm(c, ONES, out=d))
+        second.add_done_callback(lambda _: scheduler.run(lazy.gemm(ONES, ONES, out=d)))
+        first.cancel()
+    assert (d == 8).all()
+
+
+def test_an_exception_in_a_with_block_does_not_wait_for_an_unset_event(gate):
+    with suppress(KeyError), rig.scheduler() as scheduler:
+        gated, free = scheduler.submit(lazy.gemm(ONES, ONES), wait_for=[gate]), scheduler.submit(lazy.gemm(ONES, ONES))
+        raise KeyError
+    assert gated.cancelled()
+    assert (free.result() == 8).all()
+
+
+def test_a_narrowing_assignment_waits_for_the_job_that_writes_its_value(gate):
+    c = np.zeros((8, 8))
+    with rig.scheduler() as scheduler:
+        scheduler.submit(lazy.gemm(ONES, ONES, out=c), wait_for=[gate])
+        matrix = scheduler.zeros((8, 8), "float32")
+        threading.Timer(0.05, gate.set_status, [COMPLETE]).start()
+        matrix[:] = c
+        assert (matrix.get() == 8).all()
+        matrix[:] = bg.gemm(scheduler.put(c), ONES)
+        assert (matrix.get() == 64).all()
+        with pytest.raises(TypeError, match="the value is complex"):
+            matrix[:] = 1j
 
 
 def test_a_failed_event_fails_the_job_and_its_dependants(gate):

@@ -19,11 +19,11 @@ import os, signal, threading, time
 import numpy as np, pyopencl as cl, blasgraph as bg
 from tests import rig
 ones = np.ones((960, 960))
-def interrupt_once(condition):
+def interrupt_once(condition, number=signal.SIGINT):
     def watch():
         while not condition():
             time.sleep(0.001)
-        os.kill(os.getpid(), signal.SIGINT)
+        os.kill(os.getpid(), number)
     threading.Thread(target=watch).start()
 """
 
@@ -46,6 +46,22 @@ if {"close" not in call}:
     assert (s.run(bg.lazy.gemm(ones[:50], ones[:, :50])) == 960).all()
 """
     assert rig.run_python(PRELUDE + program) == "unfinished True quiet True\n"
+
+
+@posix_only
+def test_an_exception_from_another_signal_stops_a_job_too():
+    program = """
+signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+out = np.zeros_like(ones)
+with rig.scheduler(tile=48):
+    interrupt_once(lambda: out[::48, ::48].any(), signal.SIGALRM)
+    try:
+        bg.gemm(ones, ones, out=out)
+    except ZeroDivisionError:
+        seen = out.copy()
+        print((bg.gemm(ones[:200], ones[:, :200]) == 960).all(), not seen.all(), (out == seen).all())
+"""
+    assert rig.run_python(PRELUDE + program) == "True True True\n"
 
 
 @posix_only

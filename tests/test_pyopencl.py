@@ -30,6 +30,14 @@ def test_slices_serve_as_operands_and_as_out(queue, order, key):
     assert_array_equal(out.get(), model)
 
 
+def test_a_matrix_may_start_anywhere_in_its_buffer(queue):
+    flat = np.arange(107.0) % 5
+    a, out = cl_array.to_device(queue, flat), cl_array.zeros(queue, 107, float)
+    bg.syrk(a[7:].reshape(10, 10), uplo="full", out=out[7:].reshape(10, 10))
+    square = flat[7:].reshape(10, 10)
+    assert_array_equal(out.get(), [*[0] * 7, *(square @ square.T).flat])
+
+
 def test_a_new_result_is_a_device_array_on_the_same_queue(queue):
     a = cl_array.to_device(queue, VALUES.astype(np.int32))
     triangle, vector, empty = bg.syrk(a, uplo="upper"), bg.gemm(VALUES, a[:, 3]), bg.gemm(a[:0], a)

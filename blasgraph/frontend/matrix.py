@@ -12,7 +12,7 @@ from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.step import DType
 from blasgraph.decompose.view import View
 from blasgraph.frontend.op import Arguments, Op
-from blasgraph.frontend.operands import Operand, OperandSource, as_output
+from blasgraph.frontend.operands import Operand, OperandSource, as_operand, as_output
 from blasgraph.frontend.tasks import check_resident, claim
 from blasgraph.scheduler.runtime.homes import NewArray
 from blasgraph.scheduler.runtime.resident import Resident
@@ -66,10 +66,8 @@ class Matrix(OperandSource):
         target = self[key]
         if isinstance(value, int | float | complex):  # like NumPy, Python's scalars take on the matrix's precision
             value = np.asarray(value, np.result_type(value, self.dtype))
-        if isinstance(value, np.ndarray | np.generic | list | tuple) and not hasattr(value, "_mask"):
+        if isinstance(value, np.ndarray | np.generic | list | tuple | range) and not hasattr(value, "_mask"):
             value = np.asarray(value)
-            if not np.can_cast(value.dtype, self.dtype) and np.can_cast(value.dtype, self.dtype, "same_kind"):
-                value = value.astype(self.dtype)
             try:
                 value = np.broadcast_to(value, target.shape)
             except ValueError:
@@ -179,10 +177,12 @@ class Matrix(OperandSource):
 
 
 def copy_op(name: str, source: Any, out: Any) -> Op:
-    """An op that copies any operand into `out`, or into a new result."""
-    shape = getattr(source, "shape", None)
-    if out is not None and shape is not None and tuple(shape) != out.shape:
-        raise ValueError(f"{name} has shape {shape}, and does not fit a slice of shape {out.shape}")
-    call = Arguments("copy", {"a": source}, out)
+    """An op that copies any operand into a new result, or into `out`, rounding it as NumPy's assignment would."""
+    operand = as_operand(name, source)
+    if out is not None and operand.shape != out.shape:
+        raise ValueError(f"{name} has shape {operand.shape}, and does not fit a slice of shape {out.shape}")
+    if out is not None and not np.can_cast(operand.storage.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"{name} is {operand.storage.dtype}, and does not fit a Matrix of {out.dtype}")
+    call = Arguments("copy", {"a": source}, out, None if out is None else out.dtype)
     a = call.matrix_or_column("a")
     return Op(call, equations.copy(call.dtype, a, call.result(*a.shape, vector=call.operands["a"].vector)))

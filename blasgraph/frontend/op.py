@@ -52,7 +52,8 @@ class Op(OperandSource):
 class Arguments:
     """One call's arguments while they are checked. Matrices become views named "a", "b" and "c"."""
 
-    def __init__(self, routine: str, inputs: Mapping[str, Any], out: Any) -> None:
+    def __init__(self, routine: str, inputs: Mapping[str, Any], out: Any, precision: DType | None = None) -> None:
+        """With `precision`, the caller has checked the casts itself."""
         self.routine, self.out = routine, out
         self.parents = tuple(value for value in (*inputs.values(), out) if isinstance(value, Op))
         self.operands = {name: as_operand(name, value) for name, value in inputs.items()}
@@ -60,7 +61,8 @@ class Arguments:
         dtypes = {name: operand.storage.dtype for name, operand in self.operands.items()}
         if out is not None:
             self.operands["c"] = as_output(out)
-        self.dtype = precision_of(dtypes, None if out is None else self.operands["c"].storage.dtype)
+        out_dtype = None if out is None else self.operands["c"].storage.dtype
+        self.dtype = precision_of(dtypes, out_dtype) if precision is None else precision
 
     @property
     def is_complex(self) -> bool:

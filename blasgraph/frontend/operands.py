@@ -84,7 +84,7 @@ def as_operand(name: str, value: Any) -> Operand:
         value = _as_ndarray(name, value)
     check_convertible(name, value.dtype)
     check_dimensions(name, value.shape)
-    array = value[:, None] if value.ndim == 1 else value
+    array = value[:, None] if value.ndim == 1 else value.view()  # whose shape nobody else can change
     transposed = _is_column_major(array.shape, array.strides)
     array = array.T if transposed else array
     return Operand(HostArray(array), Rect.whole(*array.shape), transposed, value.ndim == 1)

@@ -145,6 +145,8 @@ class Scheduler:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._deselect()
+        if kind is not None:  # the code that would have set them has been skipped
+            self._engine.cancel_jobs_behind_user_events()
         self._engine.close(abort=kind is not None and issubclass(kind, KeyboardInterrupt))
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
+from blasgraph.decompose import equations
 from blasgraph.decompose.rect import Rect
 from blasgraph.frontend.binding import Binding, result_location
 from blasgraph.frontend.op import Op
@@ -89,15 +90,18 @@ def gates_of(binding: Binding, wait_for: Iterable[cl.Event] | None) -> list[cl.E
 
 
 def _claims(binding: Binding) -> list[Claim]:
-    claims = []
+    claims: list[Claim] = []
+    written: dict[str, Rect] = {}  # what a later op reads of these does not come from earlier jobs
     for op in binding.ops:
-        read = {view.matrix for step in op._equations[:1] for view in step.reads}
-        read.update("c" for step in op._equations[:1] if step.c.structure != "general")
+        read = equations.inputs(op._equations)
         for name, operand in op._operands.items():
             writes = name == "c" and bool(op._equations)
             if (writes or name in read) and not isinstance(operand.storage, Unborn | Placeholder):
-                view = binding.view(operand)
-                claims.append(claim(view.matrix, operand, view.rect, reads=name in read, writes=writes))
+                matrix, rect = binding.view(operand)[:2]
+                reads = name in read and not (matrix in written and written[matrix].contains(rect))
+                claims.append(claim(matrix, operand, rect, reads=reads, writes=writes))
+                if writes:
+                    written[matrix] = rect
     return claims
 
 

@@ -15,8 +15,8 @@ class StoppedError(Exception):
 class Board:
     """A command is *issued* once the host has no more to do for it, and *finished* once its events are complete.
 
-    Nothing here takes a lock, so `stop` is safe in a signal handler. Each side writes its own flag before it reads
-    the other's, so no wake-up is lost.
+    The main thread never sleeps here, so a signal handler may call `stop`. Each side writes its own flag before it
+    reads the other's, so no wake-up is lost.
     """
 
     def __init__(self, commands: Sequence[Command]) -> None:

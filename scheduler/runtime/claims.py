@@ -24,10 +24,10 @@ class Claims(Generic[Owner]):
             for extent, writer in self._writers.items():
                 if extent.low < mine.high and mine.overlaps(extent):
                     earlier[writer] = earlier.get(writer, False) or claim.reads
-                elif claim.writes and mine.space is not None and mine.space == extent.space:
-                    earlier.setdefault(writer, False)  # two devices may not write one buffer at once
+                elif _in_one_buffer(mine, extent):
+                    earlier.setdefault(writer, False)
             for extent, readers in self._readers.items() if claim.writes else ():
-                if extent.low < mine.high and mine.overlaps(extent):
+                if _in_one_buffer(mine, extent) or (extent.low < mine.high and mine.overlaps(extent)):
                     earlier = dict.fromkeys(readers, False) | earlier
         return earlier
 
@@ -47,3 +47,8 @@ class Claims(Generic[Owner]):
                 readers.discard(owner)
                 if not readers:
                     del self._readers[claim.extent]
+
+
+def _in_one_buffer(first: Extent, second: Extent) -> bool:
+    """OpenCL lets no queue use a buffer while another writes it, not even a different part."""
+    return first.space is not None and first.space == second.space

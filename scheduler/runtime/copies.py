@@ -15,6 +15,8 @@ from blasgraph.scheduler.runtime.homes import DevicePart
 
 Events = Sequence[cl.Event]
 
+_LONGEST_PITCH = 2**31 - 1  # copy engines may keep it in 32 bits
+
 
 class Rows(NamedTuple):
     """`height` runs of `width` bytes in a buffer, `pitch` bytes apart."""
@@ -49,7 +51,7 @@ class Rows(NamedTuple):
 
 
 def has_plain_rows(array: NDArray[Any]) -> bool:
-    return array.flags.c_contiguous or Extent.of_array(array).has_plain_rows()
+    return array.flags.c_contiguous or (Extent.of_array(array).has_plain_rows() and array.strides[0] <= _LONGEST_PITCH)
 
 
 def copy_with_host(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], wait_for: Events, *, up: bool) -> cl.Event:

@@ -34,7 +34,7 @@ class Dispatcher:
         self._gated: set[Ticket] = set()
         self._ready: deque[Ticket] = deque()
         self._free = set(range(devices))
-        self._polling = self._closed = False
+        self._polling = self._closed = self._claims_outdated = False
         self._turns = count(1)
         self.backlog = [0.0] * devices
         """The estimated seconds of work that each device has before it."""
@@ -42,21 +42,23 @@ class Dispatcher:
 
     def predecessors(self, claims: Sequence[Claim]) -> list[Ticket]:
         with self._lock:
-            return list(self._claims.conflicts(claims))
+            return list(self._conflicts(claims))
 
     def submit(self, ticket: Ticket, *, run_here: bool) -> None:
         """With `run_here`, a job that can start at once runs in this thread, which saves two hand-overs."""
         schedule, claims = ticket.plan.schedule, ticket.task.claims
         ticket.backlog = dict.fromkeys(schedule.team, schedule.seconds)
-        ticket.gates = [event for event in ticket.gates if _status(event) != cl.command_execution_status.COMPLETE]
+        if not any(map(_status, ticket.gates)):
+            while ticket.gates:
+                ticket.gates.pop().wait()  # polling alone does not make the event's writes visible
         ticket.job.add_done_callback(self._on_done)
         with self._lock:
             if self._closed:
                 raise RuntimeError("the scheduler is closed")
-            self._tickets[ticket.job] = ticket
-            for earlier, reads_from in self._claims.conflicts(claims).items():
+            for earlier, reads_from in self._conflicts(claims).items():
                 earlier.successors[ticket] = reads_from
                 ticket.waiting_for += 1
+            self._tickets[ticket.job] = ticket
             self._claims.add(ticket, claims)
             for device, seconds in ticket.backlog.items():
                 self.backlog[device] += seconds
@@ -79,6 +81,20 @@ class Dispatcher:
         with self._lock:
             self._lock.wait_for(lambda: all(job.done() for job in self._tickets))
         self._crew.close()
+
+    def cancel_jobs_behind_user_events(self) -> None:
+        with self._lock:
+            gates = [(job, event) for job, ticket in self._tickets.items() for event in ticket.gates]
+        for job, event in reversed(gates):
+            if isinstance(event, cl.UserEvent) and _status(event) > 0:
+                job.cancel()
+
+    def _conflicts(self, claims: Sequence[Claim]) -> dict[Ticket, bool]:
+        if self._claims_outdated:  # a job that will never run may have displaced earlier ones that still will
+            self._claims, self._claims_outdated = Claims(), False
+            for ticket in self._tickets.values():
+                self._claims.add(ticket, () if ticket.void else ticket.task.claims)
+        return self._claims.conflicts(claims)
 
     def _admit(self) -> list[Ticket]:
         """Hand out free devices in order. A job that has to wait keeps later ones off the devices it needs."""
@@ -146,11 +162,16 @@ class Dispatcher:
             if ticket is None or ticket.void:
                 return
             victims = self._void_dependants(ticket) if cancelled or error else []
+            self._claims_outdated |= cancelled or error is not None
             if not cancelled:
                 victims = [victim for victim in victims if self._begin(victim)]
             ticket.void = True
             self._begin(ticket)
-        for victim in victims:
+            if not ticket.waiting_for:
+                self._gated.discard(ticket)
+                self._unblock(self._retire(ticket))
+        self._pump()
+        for victim in victims:  # last, because their callbacks may wait for new jobs on the same memory
             if cancelled:
                 victim.job.cancel()
                 with self._lock:
@@ -159,11 +180,6 @@ class Dispatcher:
                 failure = DeviceError(f"a job that this one depends on failed: {error}")
                 failure.__cause__ = error
                 victim.job.set_exception(failure)
-        with self._lock:
-            if job in self._tickets and not ticket.waiting_for:
-                self._gated.discard(ticket)
-                self._unblock(self._retire(ticket))
-        self._pump()
 
     def _void_dependants(self, ticket: Ticket) -> list[Ticket]:
         found = [ticket]

@@ -71,6 +71,10 @@ class Engine:
     def is_being_written(self, extent: Extent) -> bool:
         return bool(self._dispatcher.predecessors([Claim("", Rect.whole(0, 0), extent, reads=True, writes=False)]))
 
+    def cancel_jobs_behind_user_events(self) -> None:
+        if not is_forked():
+            self._dispatcher.cancel_jobs_behind_user_events()
+
     def close(self, *, abort: bool = False) -> None:
         """Wait for the jobs, or with `abort` stop them, then release the threads and the devices."""
         if self._closed or is_forked():
@@ -132,6 +136,8 @@ class _Runner:
                 device.budget = budget
                 self._fleet.forget_plans()
         else:
+            for resident in self._fleet.residents():  # its context cannot be trusted, even to hand them back
+                resident.lose_device(device.index)
             self._fleet.retire(fault)
         outputs = {claim.matrix for claim in ticket.task.claims if claim.writes}
         ticket.partly_written |= not outputs.isdisjoint(attempt.overwritten)
@@ -144,7 +150,7 @@ class _Runner:
             raise DeviceError(f"{fault}; {written}, and the job cannot go on elsewhere: {error}") from fault
 
     def _plan_again(self, ticket: Ticket) -> object:
-        budgets = {d: min(budget, self._fleet.devices[d].budget) for d, budget in ticket.budgets.items()}
+        budgets = {d.index: min(d.budget, ticket.budgets.get(d.index, d.budget)) for d in self._fleet.devices}
         ticket.plan = self._fleet.plan(ticket.task.program, ticket.task.scalars, budgets=budgets)
         return RETRY
 

@@ -2,7 +2,8 @@
 
 Each device has three lanes (uploads, kernels, downloads), each a thread that enqueues its commands in list order.
 Within a device, a dependency is an event in a wait list, so the host runs ahead and kernels follow back to back.
-A small job does without threads: since every wait points backwards, one thread can go down the whole list.
+A small job, or one with only kernels for one device, does without threads: since every wait points backwards,
+one thread can go down the whole list.
 """
 
 import threading
@@ -59,16 +60,18 @@ class Executor:
         faults = [error for error in self.board.errors if isinstance(error, DeviceFaultError)]
         return {fault.device.index for fault in faults if not fault.out_of_memory}
 
-    def run(self) -> None:
+    def run(self, side_chores: Sequence[Callable[[], None]]) -> None:
         """Returns or raises only when no thread and no queue is doing anything more for the job."""
-        if self._workspace.small:
+        lanes: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+        for index, command in () if self._workspace.small else enumerate(self._commands):
+            lanes[command.device, command.queue if isinstance(command, Transfer) else "kernels"].append(index)
+        if [kind for _, kind in lanes] in ([], ["kernels"]):
             self._lane(range(len(self._commands)))
         else:
-            lanes: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
-            for index, command in enumerate(self._commands):
-                lanes[command.device, command.queue if isinstance(command, Transfer) else "kernels"].append(index)
             for indices in lanes.values():
                 self._start(self._crew, partial(self._lane, indices))
+            for chore in side_chores:
+                self._start(self._crew, chore)
             while self._chores:  # a chore starts others only before it ends
                 self._chores.popleft().acquire()
         self._drain()

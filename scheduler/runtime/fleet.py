@@ -95,12 +95,10 @@ class Fleet:
                 self.retire(fault)
 
     def retire(self, fault: DeviceFaultError) -> None:
-        """Stop using a device. Its context can no longer be trusted, even to hand back what it holds."""
+        """Plan no more steps for a device. Its tiles are left alone, since another job may be using them."""
         if fault.device.failure is None:
             fault.device.failure = str(fault)
             self.forget_plans()
-            for resident in self.residents():
-                resident.lose_device(fault.device.index)
             fault.device.pool.clear()
             warnings.warn(f"{fault}. It will not be used again.", RuntimeWarning, stacklevel=1)
 
@@ -126,7 +124,8 @@ class Fleet:
         if planner is None:
             planner = self._planner = self._new_planner({})
         plan = CachedPlan(planner.schedule(program, scalars, only))
-        if any(self.devices[device].failure for device in plan.schedule.team):  # retired by another thread meanwhile
+        team = [(self.devices[index], plan.schedule.targets[index]) for index in plan.schedule.team]
+        if any(device.failure or device.budget < target.budget for device, target in team):  # by another thread
             self.forget_plans()
         elif not callable(self._policy):  # a caller's function need not give the same answer twice
             self._remember(key, plan)

@@ -64,7 +64,7 @@ class Job(Future[Any]):
             raise
 
     def _abort(self) -> None:
-        """Stop the job if it runs, or as soon as it does. Takes no lock, so that a signal handler may call it."""
+        """Stop the job if it runs, or as soon as it does. A signal handler may call it."""
         self._abort_reason = reason = DeviceError("the job was interrupted; its output is undefined")
         if board := self._board:
             board.stop(reason)

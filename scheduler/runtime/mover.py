@@ -1,5 +1,6 @@
 """Enqueues uploads and downloads: directly where the device can reach the data, else in chunks through a ring."""
 
+import math
 import threading
 import time
 from collections import defaultdict
@@ -20,14 +21,16 @@ from blasgraph.scheduler.runtime.board import Board, CommandError
 from blasgraph.scheduler.runtime.copies import Events, Rows
 from blasgraph.scheduler.runtime.device import Device, new_queue
 from blasgraph.scheduler.runtime.homes import DevicePart, Home, HostPart
-from blasgraph.scheduler.runtime.staging import COPIERS, SLOT_BYTES, Ring, Staging, StagingSlot
+from blasgraph.scheduler.runtime.staging import SLOT_BYTES, Ring, Staging, StagingSlot
 from blasgraph.scheduler.runtime.workspace import Workspace
 from blasgraph.scheduler.units import MiB
 
 Delegate = Callable[[int, Callable[[], None]], None]
 """Runs a chore for a command, on a copier thread or at once."""
 
-_SMALLEST_CHUNK = 2 * MiB
+_CHUNK_OVERHEAD = MiB
+"""Handing a chunk over takes about as long as one thread needs to copy this much. The first and the last chunk's
+copies overlap nothing, so the two losses are least where a chunk is the geometric mean of this and all the bytes."""
 
 
 class Mover:
@@ -42,7 +45,7 @@ class Mover:
     ) -> None:
         self._commands, self._homes, self._devices = command_list.commands, homes, devices
         self._workspace, self._board, self._staging = workspace, board, staging
-        self._chunk_bytes = min(SLOT_BYTES, max(_SMALLEST_CHUNK, command_list.bytes_moved // (8 * COPIERS)))
+        self._chunk_bytes = min(SLOT_BYTES, max(MiB, math.isqrt(_CHUNK_OVERHEAD * command_list.bytes_moved)))
         self._lock = threading.Lock()
         self._foreign_lock = threading.Lock()
         self._chunks_left: dict[int, int] = {}

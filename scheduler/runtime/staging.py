@@ -47,7 +47,13 @@ class Ring:
             else:
                 slot = self._free.popleft()
         if slot is None:
-            return StagingSlot(self._allocate())
+            try:
+                return StagingSlot(self._allocate())
+            except BaseException:
+                with self._changed:
+                    self._unmade += 1
+                    self._changed.notify()
+                raise
         for event in slot.readers:
             with suppress(cl.Error):  # that is for the job that enqueued it to report
                 event.wait()
