@@ -8,7 +8,6 @@ from numpy.testing import assert_array_equal
 
 import blasgraph as bg
 from blasgraph import lazy
-from blasgraph.scheduler.runtime.prefault import prefault_chores
 from tests import rig
 from tests.reference import PRECISIONS, assert_close, expected, random_matrix, well_conditioned
 
@@ -198,11 +197,3 @@ def test_pinned_arrays_work_as_any_other_and_outlive_their_scheduler(rng):
         with pytest.raises(MemoryError, match="limit"):
             scheduler.empty_pinned((2**22, 2**22))
     assert_array_equal(out, np.triu(a[:, 5:] @ a[:, 5:].T) + 1)
-
-
-def test_prefaulting_leaves_an_arrays_contents_alone():
-    array = np.zeros(5_000_001)
-    array[::100_000] = 1
-    for chore in prefault_chores(array[1:], lambda: False):
-        chore()
-    assert array.sum() == 51

@@ -14,8 +14,14 @@ class Lane(NamedTuple):
 
 
 def lanes_of(trace: Trace) -> list[Lane]:
-    """One for each queue that was used, by device, from upload to download."""
+    """One for each queue that was used, by device, from upload to download.
+
+    Staged transfers overlap, so each is shown from where the one before it ends. Perfetto would drop it otherwise.
+    """
     spans: defaultdict[tuple[int, int], list[Span]] = defaultdict(list)
     for span in sorted(trace.spans, key=lambda span: span.start):
-        spans[span.device, QUEUES.index(span.queue)].append(span)
+        lane = spans[span.device, QUEUES.index(span.queue)]
+        if lane and span.start < (reached := lane[-1].end):
+            span = span._replace(start=reached, end=max(reached, span.end))
+        lane.append(span)
     return [Lane(device, QUEUES[queue], spans[device, queue]) for device, queue in sorted(spans)]

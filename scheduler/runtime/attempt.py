@@ -12,12 +12,10 @@ from blasgraph.scheduler.analysis.trace import Trace
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.memory.commands import CommandList, Download, Holding, Transfer
 from blasgraph.scheduler.memory.lowering import lower
-from blasgraph.scheduler.runtime.board import Board
 from blasgraph.scheduler.runtime.crew import Crew
 from blasgraph.scheduler.runtime.executor import Executor
 from blasgraph.scheduler.runtime.fleet import Fleet
 from blasgraph.scheduler.runtime.homes import Home, NewArray
-from blasgraph.scheduler.runtime.prefault import prefault_chores
 from blasgraph.scheduler.runtime.resident import HeldTile, Resident
 from blasgraph.scheduler.runtime.staging import Staging
 from blasgraph.scheduler.runtime.ticket import Ticket
@@ -58,7 +56,7 @@ class Attempt:
         )
         job._watch(executor.board)
         try:
-            executor.run(self._prefault_chores(executor.board))
+            executor.run()
         except BaseException:
             self._roll_back(command_list, executor, workspace)
             raise
@@ -120,12 +118,6 @@ class Attempt:
             for name in moved - self._homes.keys():
                 info = self._schedule.matrices[name]
                 self._homes[name] = NewArray(np.zeros(info.shape, info.dtype))  # no memory until it is written
-
-    def _prefault_chores(self, board: Board) -> list[Callable[[], None]]:
-        if all(self._fleet.devices[device].shares_host_memory for device in self._held):
-            return []  # no core is spare
-        arrays = [home.array for name in self._task.results if isinstance(home := self._homes[name], NewArray)]
-        return [chore for array in arrays for chore in prefault_chores(array, lambda: bool(board.errors))]
 
     def _commit(self, command_list: CommandList, workspace: Workspace) -> None:
         for name, resident in self._residents.items():

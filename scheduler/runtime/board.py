@@ -26,6 +26,9 @@ class Board:
         """Kept to the end: dropping the event of an unfinished host copy would block with the GIL held."""
         self.started = [0.0] * len(commands)
         """The host's clock just before each command's first enqueue, or zero."""
+        self.staging_began: dict[int, float] = {}
+        self.staging_ended: dict[int, float] = {}
+        """The host's clock before it copied a staged upload, and after it copied a staged download."""
         self.issued = bytearray(len(commands))
         self.errors: list[BaseException] = []
 

@@ -1,6 +1,7 @@
 """Single OpenCL copies of a rectangle. None blocks unless it says so."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,10 @@ class Rows(NamedTuple):
         row, byte = divmod(self.offset, self.pitch)
         return byte, row
 
+    def across(self, first: int, end: int) -> "Rows":
+        """These bytes of each row."""
+        return self._replace(offset=self.offset + first, width=end - first)
+
 
 def has_plain_rows(array: NDArray[Any]) -> bool:
     return array.flags.c_contiguous or (Extent.of_array(array).has_plain_rows() and array.strides[0] <= _LONGEST_PITCH)
@@ -75,7 +80,20 @@ def copy_with_host(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], wait
     return event
 
 
-def copy_on_device(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for: Events) -> cl.Event:
+def copy_on_device(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for: Events) -> list[cl.Event]:
+    strips = _strips(target, source)
+    return [_copy_strip(queue, target.across(*strip), source.across(*strip), wait_for) for strip in strips]
+
+
+def _strips(*sides: Rows) -> Iterable[tuple[int, int]]:
+    """Cuts rows where they pass a multiple of their pitch, since NVIDIA's driver refuses a rectangle that does."""
+    width = sides[0].width
+    if all(side.is_contiguous for side in sides):
+        return [(0, width)]
+    return pairwise(sorted({0, width, *(min(width, side.pitch - side.origin[0]) for side in sides)}))
+
+
+def _copy_strip(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for: Events) -> cl.Event:
     options: dict[str, Any]
     if target.is_contiguous and source.is_contiguous:
         options = {"byte_count": source.width * source.height, "src_offset": source.offset, "dst_offset": target.offset}
@@ -94,7 +112,7 @@ def copy_on_device(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for:
 def read_part(queue: cl.CommandQueue, part: DevicePart, into: NDArray[Any]) -> None:
     """Block until `into` holds a part of a caller's device array, whatever its strides and type."""
     if part.dtype == into.dtype and part.extent.has_plain_rows():
-        copy_with_host(queue, Rows.of_part(part), into, (), up=False).wait()
+        _copy_plain_part(queue, part, into, up=False)
     else:
         np.copyto(into, _read_span(queue, part)[1], casting="unsafe")
 
@@ -102,11 +120,17 @@ def read_part(queue: cl.CommandQueue, part: DevicePart, into: NDArray[Any]) -> N
 def write_part(queue: cl.CommandQueue, part: DevicePart, values: NDArray[Any]) -> None:
     """Block until a part of a caller's device array holds `values`. It may rewrite the bytes between them."""
     if part.dtype == values.dtype and part.extent.has_plain_rows():
-        copy_with_host(queue, Rows.of_part(part), values, (), up=True).wait()
+        _copy_plain_part(queue, part, values, up=True)
     else:
         span, elements = _read_span(queue, part)
         np.copyto(elements, values)
         cl.enqueue_copy(queue, part.buffer, span, dst_offset=part.extent.low)
+
+
+def _copy_plain_part(queue: cl.CommandQueue, part: DevicePart, array: NDArray[Any], *, up: bool) -> None:
+    rows = Rows.of_part(part)
+    for first, end in _strips(rows):
+        copy_with_host(queue, rows.across(first, end), array.view(np.uint8)[:, first:end], (), up=up).wait()
 
 
 def _read_span(queue: cl.CommandQueue, part: DevicePart) -> tuple[NDArray[np.uint8], NDArray[Any]]:

@@ -60,7 +60,7 @@ class Executor:
         faults = [error for error in self.board.errors if isinstance(error, DeviceFaultError)]
         return {fault.device.index for fault in faults if not fault.out_of_memory}
 
-    def run(self, side_chores: Sequence[Callable[[], None]]) -> None:
+    def run(self) -> None:
         """Returns or raises only when no thread and no queue is doing anything more for the job."""
         lanes: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
         for index, command in () if self._workspace.small else enumerate(self._commands):
@@ -70,8 +70,6 @@ class Executor:
         else:
             for indices in lanes.values():
                 self._start(self._crew, partial(self._lane, indices))
-            for chore in side_chores:
-                self._start(self._crew, chore)
             while self._chores:  # a chore starts others only before it ends
                 self._chores.popleft().acquire()
         self._drain()

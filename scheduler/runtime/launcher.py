@@ -37,7 +37,7 @@ class Launcher:
             Rows.of_tile(self.workspace.buffer(slot.buffer, index), slot, command.rect, command.dtype.itemsize)
             for slot in (command.target, command.source)
         )
-        return [copy_on_device(queue, into, out_of, wait_for)]
+        return copy_on_device(queue, into, out_of, wait_for)
 
     def _compute(self, index: int, command: Compute, wait_for: Events) -> list[cl.Event]:
         step, device = self.steps[command.node], self.devices[command.device]

@@ -90,8 +90,8 @@ class Mover:
             self.on_device.add(index)
             self._board.started[index] = time.perf_counter()
             with self._foreign_lock:
-                event = copies.copy_on_device(queue, *((tile, array) if up else (array, tile)), wait_for)
-            self._board.events[index].append(event)
+                events = copies.copy_on_device(queue, *((tile, array) if up else (array, tile)), wait_for)
+            self._board.events[index] += events
             queue.flush()
         self._board.mark_issued(index)
 
@@ -102,6 +102,7 @@ class Mover:
         for earlier in command.after:
             if isinstance(self._commands[earlier], Download):  # the host is about to read what that wrote
                 self._board.await_finished(earlier)
+        self._board.staging_began |= dict.fromkeys(indices, time.perf_counter())
 
         def stage(chunk: Rect, slot: StagingSlot) -> None:
             try:
@@ -127,6 +128,7 @@ class Mover:
                 slot.readers[0].wait()
                 self._board.check()
                 self._write_home(command, chunk, _shaped(slot, chunk, command))
+                self._board.staging_ended[index] = time.perf_counter()
             finally:
                 self._staging.down.release(slot)
             self._finish_chunk([index])
