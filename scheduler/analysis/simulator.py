@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from blasgraph.decompose.step import DType, Kind, Shape
@@ -39,7 +40,7 @@ def simulate(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
     queues: defaultdict[tuple[int, str], deque[int]] = defaultdict(deque)
     for index in sorted(range(len(commands)), key=lambda index: leaders.get(index, index)):
         queues[commands[index].device, commands[index].queue].append(index)
-    earliest = [index * cost.DISPATCH_SECONDS for index in range(len(commands))]
+    earliest = list(accumulate((_dispatch_seconds(schedule, command) for command in commands), initial=0.0))
     times: list[tuple[float, float] | None] = [None] * len(commands)
     blocked: defaultdict[int, list[deque[int]]] = defaultdict(list)
     runnable: list[tuple[float, int, deque[int]]] = []
@@ -80,6 +81,13 @@ def simulate(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
     played = [time for time in times if time is not None]
     assert len(played) == len(commands), "every wait points backwards, so every command runs"
     return played
+
+
+def _dispatch_seconds(schedule: Schedule, command: Command) -> float:
+    if not isinstance(command, Compute):
+        return cost.DISPATCH_SECONDS
+    step = schedule.graph.steps[command.node]
+    return cost.DISPATCH_SECONDS + cost.substitution_seconds(step.kind, step.c.shape[0])
 
 
 def _demands(schedule: Schedule, commands: Sequence[Command], machine: Machine) -> tuple[list[_Demand], dict[int, int]]:

@@ -10,9 +10,9 @@ from blasgraph.scheduler.units import GiB
 
 NEVER = math.inf
 
-_MOST_IDLE, _IDLE_BYTES = 24, GiB
-"""Idle buffers of one size pile up to this before the oldest is reused. Reusing one at once would make the next
-upload wait for the step that just used it, and copies would no longer run ahead of the kernels."""
+_FEWEST_IDLE, _MOST_IDLE, _IDLE_BYTES = 6, 24, GiB
+"""Idle buffers of one size pile up to this, at least two steps' worth, before the oldest is reused. Else the next
+upload would wait for the step that just used it, and copies would no longer run ahead of the kernels."""
 
 
 @dataclass(slots=True, eq=False)
@@ -81,7 +81,8 @@ class DeviceMemory:
         If memory allows, no command from number `quiet_by` on has used it.
         """
         idle = self._idle[nbytes]
-        if len(idle) >= max(2, min(_MOST_IDLE, _IDLE_BYTES // nbytes)) and next(iter(idle)).last_use < quiet_by:
+        enough = max(_FEWEST_IDLE, min(_MOST_IDLE, _IDLE_BYTES // nbytes))
+        if len(idle) >= enough and next(iter(idle)).last_use < quiet_by:
             buffer, _ = idle.popitem(last=False)
             self.claim(buffer, nbytes)
             return buffer

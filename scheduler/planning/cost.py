@@ -16,7 +16,12 @@ _EFFICIENCY: dict[Kind, float] = {"syrk": 0.9, "trmm": 0.8, "trsm": 0.85}
 """The rate of a step on the diagonal, relative to a GEMM step's."""
 
 _SOLVE_SECONDS_PER_ROW = 0.6e-6
-"""A solve's leaves run one after the other, however few columns they have."""
+"""A solve's leaves run one after the other, however few columns they have. Each also takes the host about as
+long to launch as the device to run."""
+
+
+def substitution_seconds(kind: Kind, rows: float) -> float:
+    return rows * _SOLVE_SECONDS_PER_ROW if kind == "trsm" else 0.0
 
 
 def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) -> float:
@@ -24,8 +29,7 @@ def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) ->
     flops = count_flops(kind, shape, dtype)
     touched = m * n if flops else m * max(n, k)
     arithmetic = flops / (device.rate(dtype) * _EFFICIENCY.get(kind, 1.0))
-    substitution = m * _SOLVE_SECONDS_PER_ROW if kind == "trsm" else 0.0
-    return arithmetic + substitution + memory_seconds(device, touched * dtype.itemsize)
+    return arithmetic + substitution_seconds(kind, m) + memory_seconds(device, touched * dtype.itemsize)
 
 
 def memory_seconds(device: DeviceModel, nbytes: float) -> float:

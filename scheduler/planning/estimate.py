@@ -6,7 +6,13 @@ from collections.abc import Mapping, Sequence
 from blasgraph.decompose.program import Call, MatrixInfo
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.decompose.view import View
-from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, staging_seconds, step_seconds
+from blasgraph.scheduler.planning.cost import (
+    DISPATCH_SECONDS,
+    link_seconds,
+    staging_seconds,
+    step_seconds,
+    substitution_seconds,
+)
 from blasgraph.scheduler.planning.targets import Target
 
 _TEAMWORK_SECONDS = 300e-6
@@ -65,6 +71,7 @@ def estimate_seconds(
     link = link_seconds(lead.model, max(uploaded, downloaded))
     staging = staging_seconds(host_copy_gb_s, staged, staged / tile_bytes)
     dispatch = DISPATCH_SECONDS * (steps + (2 * uploaded + downloaded) / share / tile_bytes)  # uploads are packed too
+    launches = substitution_seconds(step.kind, step.shape[0] * pieces)
 
     first_tiles = max(link, staging) * min(1.0, 2 * tile_bytes / max(1.0, uploaded))
     last_tile = link_seconds(lead.model, min(downloaded, step.dtype.itemsize * m * n))
@@ -73,10 +80,11 @@ def estimate_seconds(
     slowest = max(
         arithmetic + max(first_tiles, 0.75 * ramp) + last_tile,
         link + min(3, steps) * one_step + last_tile,
-        staging + one_step + 0.1 * ramp,
-        dispatch + one_step + last_tile,
+        staging + launches + one_step + 0.1 * ramp,
+        dispatch + launches + one_step + last_tile,
     )
-    return slowest + 0.1 * dispatch + (len(team) - 1) * _TEAMWORK_SECONDS
+    late_start = _TEAMWORK_SECONDS + substitution_seconds(step.kind, m)  # the host launches for one device at a time
+    return slowest + 0.1 * dispatch + (len(team) - 1) * late_start
 
 
 def _traffic(
