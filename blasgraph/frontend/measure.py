@@ -4,16 +4,17 @@ import json
 import logging
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from blasgraph import lazy
 from blasgraph.frontend.binding import Binding
-from blasgraph.frontend.matrix import copy_op
 from blasgraph.frontend.op import Op
 from blasgraph.frontend.tasks import make_task
 from blasgraph.kernels import cache_directory, write_atomically
-from blasgraph.scheduler.analysis.trace import Span, Trace
+from blasgraph.scheduler.analysis.trace import Trace
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.runtime.device import Device
@@ -25,7 +26,7 @@ from blasgraph.scheduler.units import MiB
 _FILE = "rates-1.json"
 _KEYS = ("float32", "float64", "link_gb_s", "host_copy_gb_s")
 _LONG_ENOUGH_SECONDS = 0.02
-_SIDES = (256, 512, 1024, 2048, 4096)
+_SIDES = (512, 1024, 2048, 4096)
 
 _log = logging.getLogger(__name__)
 _lock = threading.Lock()
@@ -80,46 +81,60 @@ def _measure(device: Device) -> dict[str, float]:
     probe = _Probe(device)
     try:
         tflops = {name: probe.tflops(name) / device.compute_units for name in device.precisions}
-        link, host_copy = probe.copy_rates()
+        link, host_copy = probe.link_gb_s(), probe.host_copy_gb_s()
     finally:
         probe.engine.close()
     return {"float64": tflops["float32"]} | tflops | {"link_gb_s": link, "host_copy_gb_s": host_copy}
 
 
 class _Probe:
-    """A private engine on the device, so that the caller's jobs, tile and memory limit play no part."""
+    """A private engine on the device, so that the caller's jobs, tile and memory limit play no part.
+
+    It runs only packed products, so it builds no kernels that a first job would not have built anyway.
+    """
 
     def __init__(self, device: Device) -> None:
         twin = Device(0, device.handle, None, device.memory // 4)
-        self._side = 2048 if device.shares_host_memory else 8192
+        self._copied_side = 2048 if device.shares_host_memory else 8192
         self.engine = Engine(Fleet([twin], "compute-units", _SIDES[-1], measure_machine), progress=None)
-        self._values = np.random.default_rng(0).random(2 * _SIDES[-1], np.float32) - 0.5
 
     def tflops(self, precision: str) -> float:
         for side in _SIDES:
-            # Windows on one random vector: zeros would run faster than real data, and random matrices are slow to make.
-            factor = np.lib.stride_tricks.sliding_window_view(self._values.astype(precision), side)[:side]
+            factor = _random_matrix(side, side, precision)
             op = lazy.gemm(factor, factor)
-            seconds = min(_busy(self._trace(op).spans, "gemm") for _ in range(2))
+            seconds = min(_longest(self._trace(op), "gemm") for _ in range(2))
             if seconds > _LONG_ENOUGH_SECONDS:
                 break
         return 2 * side**3 / seconds / 1e12
 
-    def copy_rates(self) -> tuple[float, float]:
-        """GB/s over the link while it is in use, and through the host from end to end."""
+    def link_gb_s(self) -> float:
         pinned = allocate_pinned(self.engine.fleet.devices[0].queues["upload"], 32 * MiB).view(np.float32)
-        pinned = pinned.reshape(-1, _SIDES[-1])
-        pinned[:] = 1
-        ordinary = np.ones((self._side, 2 * self._side), np.float32)
-        direct, staged = copy_op("array", pinned, None), copy_op("array", ordinary, np.ones_like(ordinary))
-        link = pinned.nbytes / min(_busy(self._trace(direct).spans, "upload") for _ in range(2))
-        host_copy = 2 * ordinary.nbytes / min(self._trace(staged).makespan for _ in range(3))
-        return link / 1e9, host_copy / 1e9
+        op = _thin_update(pinned.reshape(-1, _SIDES[-1]))
+        return pinned.nbytes / min(_longest(self._trace(op), "download") for _ in range(2)) / 1e9
+
+    def host_copy_gb_s(self) -> float:
+        """From end to end, in both directions together."""
+        ordinary = np.empty((self._copied_side, 2 * self._copied_side), np.float32)
+        op = _thin_update(ordinary)
+        return 2 * ordinary.nbytes / min(self._trace(op).makespan for _ in range(4)) / 1e9
 
     def _trace(self, op: Op) -> Trace:
         task = make_task(Binding([op]), self.engine.fleet, lambda operand: operand, single=True)
         return self.engine.submit(task).trace
 
 
-def _busy(spans: Sequence[Span], kind: str) -> float:
-    return max(1e-9, sum(span.end - span.start for span in spans if span.kind == kind))
+def _random_matrix(rows: int, cols: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Windows on one random vector: zeros would run faster than real data, and random matrices are slow to make."""
+    values = np.random.default_rng(0).uniform(-1, 1, rows + cols - 1).astype(dtype)
+    return np.lib.stride_tricks.sliding_window_view(values, cols)
+
+
+def _thin_update(c: NDArray[Any]) -> Op:
+    """An op that does little but move `c` to the device and back."""
+    c[:] = 0
+    rows, cols = c.shape
+    return lazy.gemm(_random_matrix(rows, 32, c.dtype), _random_matrix(32, cols, c.dtype), beta=1, out=c)
+
+
+def _longest(trace: Trace, kind: str) -> float:
+    return max(1e-9, *(span.end - span.start for span in trace.spans if span.kind == kind))
