@@ -3,6 +3,7 @@
 import concurrent.futures
 import gc
 import threading
+import time
 import weakref
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ import pytest
 
 import blasgraph as bg
 from blasgraph import lazy
+from blasgraph.scheduler.runtime.mover import Mover
 from tests import rig
 from tests.reference import assert_close, expected, random_matrix, well_conditioned
 
@@ -62,6 +64,15 @@ def test_no_command_starts_before_its_predecessors_end(rng, count):
     assert all(spans[node].device == step["device"] for node, step in job.plan.graph.nodes.items())
     for earlier, later in job.plan.graph.edges:
         assert spans[earlier].end <= spans[later].start
+
+
+@pytest.mark.parametrize(("copy", "kind"), [("_read_home", "upload"), ("_write_home", "download")])
+def test_a_staged_transfers_span_includes_the_hosts_copy(monkeypatch, copy, kind):
+    original = getattr(Mover, copy)
+    monkeypatch.setattr(Mover, copy, lambda *args: (time.sleep(0.05), original(*args)))
+    with rig.scheduler() as scheduler:
+        job = scheduler.submit(lazy.syrk(ONES[::-1], uplo="full", out=np.empty((8, 8))[::-1]))
+    assert max(span.end - span.start for span in job.trace.spans if span.kind == kind) > 0.045
 
 
 def test_a_list_of_ops_gives_a_list_and_runs_each_once_in_order_of_creation():

@@ -83,6 +83,8 @@ print("fine")
 
 
 def test_exit_with_work_pending_is_clean():
+    # NVIDIA's driver hangs at exit on a user event that was never set. Hooks run last first, so this one follows ours.
+    set_gate_last = "import atexit; atexit.register(lambda: gate.set_status(0))"
     program = """
 s = rig.scheduler(2, tile=96)
 out = np.zeros_like(ones)
@@ -94,7 +96,7 @@ while not out[::96, ::96].any():
 del s
 print("pending", not jobs[-1].done())
 """
-    assert rig.run_python(PRELUDE + program) == "pending True\n"
+    assert rig.run_python(set_gate_last + PRELUDE + program) == "pending True\n"
 
 
 @posix_only

@@ -72,9 +72,6 @@ class DeviceMemory:
             self._by_age.move_to_end(buffer)
         return True
 
-    def unclaim(self, buffer: Buffer) -> None:
-        self._claimed.discard(buffer)
-
     def take(self, nbytes: int, quiet_by: float = NEVER) -> Buffer:
         """An empty buffer for the current step. The caller sets its `evict`, or makes it idle again.
 
