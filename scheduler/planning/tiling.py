@@ -1,12 +1,13 @@
 """How finely to cut a call, and how many devices to give it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from blasgraph.decompose.program import Call, MatrixInfo
 from blasgraph.decompose.rules import Cuts, cut, split
 from blasgraph.decompose.step import Shape, Step
-from blasgraph.scheduler.planning.cost import step_seconds
+from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, step_seconds
 from blasgraph.scheduler.planning.estimate import estimate_seconds
 from blasgraph.scheduler.planning.targets import Target
 
@@ -58,6 +59,8 @@ class Tiler(NamedTuple):
         ranked = tuple(sorted(devices, key=lambda device: -self.targets[device].model.rate(dtype)))
         if self.tile is not None:
             return self._estimate(call, self._within_largest_buffer(call, self.tile, ranked), ranked)
+        if not whole_team and _is_trifling(call.steps[0], self.targets[ranked[0]]):
+            return self._shrunk_to_fit(call, self._estimate(call, _whole_tile(call.steps[0]), ranked[:1]))
         sizes = [len(ranked)] if whole_team else _team_sizes(len(ranked))
         options = [self._best_tile(call, ranked[:size]) for size in sizes]
         quickest = min(option.seconds for option in options)
@@ -75,7 +78,7 @@ class Tiler(NamedTuple):
 
     def _shrunk_to_fit(self, call: Call, tiling: Tiling) -> Tiling:
         """The estimate knows nothing of padding and scratch, which only the kernels can tell."""
-        for tile in tiling.tile, *_smaller_tiles(call.steps[0], tiling.tile):
+        for tile in chain([tiling.tile], _smaller_tiles(call.steps[0], tiling.tile)):
             if all(self.fits(call, tile, device) for device in tiling.team):
                 break
         return tiling if tile == tiling.tile else self._estimate(call, tile, tiling.team)
@@ -108,7 +111,7 @@ def _volume(tile: Shape) -> int:
 
 def _even_tile(step: Step, side: int) -> Shape:
     """Tiles of about `side` squared elements. Where other axes are short, a long one takes up the slack."""
-    lengths = [max(1, length) for length in step.shape]
+    lengths = _whole_tile(step)
     sizes = [min(length, side) for length in lengths]
     tied = _tied_axes(step)
     for axis in {0, 1, 2} - tied:
@@ -133,12 +136,26 @@ def _evened(length: int, size: int) -> int:
     return min(length, -(-length // (parts * _ALIGNMENT)) * _ALIGNMENT)
 
 
+def _is_trifling(step: Step, target: Target) -> bool:
+    """Whether all of it takes less than one more command would, so that a search for tiles or a team is wasted."""
+    work = step_seconds(target.model, step.kind, step.shape, step.dtype)
+    copies = link_seconds(target.model, _operand_bytes(step))
+    return work + copies < DISPATCH_SECONDS and _suits(step, _whole_tile(step), target)
+
+
+def _whole_tile(step: Step) -> Shape:
+    m, n, k = (max(1, length) for length in step.shape)
+    return m, n, k
+
+
+def _operand_bytes(step: Step) -> int:
+    return sum(view.rect.size for view in (*step.reads, step.c)) * step.dtype.itemsize
+
+
 def _suits(step: Step, tile: Shape, target: Target) -> bool:
     m, n, k = tile
-    itemsize = step.dtype.itemsize
-    tile_bytes = max(m * n, m * k, k * n) * itemsize
-    all_bytes = sum(view.rect.size for view in (*step.reads, step.c)) * itemsize
-    roomy = 3 * all_bytes <= target.budget or _TILES_WHEN_STREAMING * tile_bytes <= target.budget
+    tile_bytes = max(m * n, m * k, k * n) * step.dtype.itemsize
+    roomy = 3 * _operand_bytes(step) <= target.budget or _TILES_WHEN_STREAMING * tile_bytes <= target.budget
     kind = "gemm" if step.flops else step.kind
     brief = step_seconds(target.model, kind, tile, step.dtype) <= _LONGEST_STEP_SECONDS
     return roomy and brief and 2 * tile_bytes <= target.largest_buffer
