@@ -14,6 +14,7 @@ import numpy as np
 import blasgraph as bg
 
 _STAGES = 10
+_USUAL_SIDES = (7, 19), (24, 5)
 
 
 class Report(NamedTuple):
@@ -39,10 +40,19 @@ def _count_wrong(scheduler: bg.Scheduler, rng: np.random.Generator, jobs: int) -
         return sum(not np.array_equal(*_one_job(scheduler, rng)) for _ in range(jobs))
 
 
+def _sides(rng: np.random.Generator) -> tuple[int, int]:
+    """Mostly shapes that come again, whose plans the threads share. The rest keep the plan cache turning over."""
+    chance = rng.random()
+    if chance > 0.1:
+        return _USUAL_SIDES[rng.integers(len(_USUAL_SIDES))]
+    m, n = rng.integers(1, 350 if chance < 0.002 else 40, 2)
+    return m, n
+
+
 def _one_job(scheduler: bg.Scheduler, rng: np.random.Generator) -> tuple[Any, Any]:
     """blasgraph's answer and NumPy's. The data are small whole numbers, so both are exact."""
     dtype = "fdFD"[rng.integers(4)]
-    m, n = rng.integers(1, 6, 2) * (70 if rng.random() < 0.002 else 5)
+    m, n = _sides(rng)
     a, b = rng.integers(-3, 4, (m, m)).astype(dtype), rng.integers(-3, 4, (m, n)).astype(dtype)
     match rng.integers(7):
         case 0:
