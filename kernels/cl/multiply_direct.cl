@@ -42,7 +42,7 @@ KERNEL(ITEMS) void multiply(global const number *data_a, View a, global const nu
             stage(data_a, a, data_b, b, tile, first, true, stage_a, stage_b);
         else
             stage(data_a, a, data_b, b, tile, first, false, stage_a, stage_b);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        AWAIT_GROUP();
         for (int mine = 0; mine < STRIPS_EACH; mine++) {
             uint index = mine * ITEMS + get_local_id(0), i = index / STRIPS, strip = index % STRIPS;
             if (tile.top + i >= c.rows || tile.left + strip * STRIP >= c.cols) continue;
@@ -51,7 +51,7 @@ KERNEL(ITEMS) void multiply(global const number *data_a, View a, global const nu
                 sum = add_multiple(sum, stage_a[i][k], stage_b[k][strip]);
             sums[mine] = sum;
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
+        AWAIT_GROUP();
     }
     for (int mine = 0; mine < STRIPS_EACH; mine++) {
         uint index = mine * ITEMS + get_local_id(0);

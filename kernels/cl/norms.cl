@@ -50,7 +50,7 @@ KERNEL(ITEMS) void row_norms(global const number *data_x, View x, int sharers, i
     }
     shares[item] = total;
     for (int reach = sharers / 2; reach > 0; reach /= 2) {
-        barrier(CLK_LOCAL_MEM_FENCE);
+        AWAIT_GROUP();
         if (share < reach) shares[item] += shares[item + reach * gap];
     }
     if (share == 0 && i < x.rows) {

@@ -14,6 +14,9 @@
 // The hint tells CPU runtimes not to vectorize across work-items, which gains nothing here and slows the build.
 #define KERNEL(items) kernel __attribute__((reqd_work_group_size(items, 1, 1), vec_type_hint(float4)))
 
+// For kernels whose group may be a single work-item. It has nobody to wait for, and PoCL 5 can crash on its barriers.
+#define AWAIT_GROUP() if (ITEMS > 1) barrier(CLK_LOCAL_MEM_FENCE)
+
 typedef REAL real;
 typedef VECTOR(REAL, 2) real2;
 

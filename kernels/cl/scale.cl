@@ -29,7 +29,7 @@ KERNEL(ITEMS) void scale(global const number *data_x, View x, int layers, global
     bool turn = !x.row_major;
     EACH_OF(j, turn ? cols : 0, i, rows)
         if (is_stored(y, top + i, left + j)) turned[i][j] = term(data_x, x, layers, top + i, left + j, alpha);
-    barrier(CLK_LOCAL_MEM_FENCE);
+    AWAIT_GROUP();
     EACH_OF(i, rows, j, cols)
         if (is_stored(y, top + i, left + j))
             update_element(data_y, y, top + i, left + j,
