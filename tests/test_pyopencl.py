@@ -30,6 +30,24 @@ def test_slices_serve_as_operands_and_as_out(queue, order, key):
     assert_array_equal(out.get(), model)
 
 
+@pytest.fixture
+def strict_rectangles(monkeypatch):
+    """Rectangles must lie within their buffer's whole rows. CPU runtimes do not insist on it."""
+    enqueue_copy = cl.enqueue_copy
+
+    def checked(queue, target, source, **options):
+        for name, end in ("dst", target), ("src", source):
+            if "region" in options and isinstance(end, cl.Buffer):
+                name = "buffer" if "buffer_origin" in options else name
+                (byte, row), (pitch,) = options[f"{name}_origin"], options[f"{name}_pitches"]
+                assert byte + options["region"][0] <= pitch
+                assert (row + options["region"][1]) * pitch <= end.size
+        return enqueue_copy(queue, target, source, **options)
+
+    monkeypatch.setattr(cl, "enqueue_copy", checked)
+
+
+@pytest.mark.usefixtures("strict_rectangles")
 def test_a_matrix_may_start_anywhere_in_its_buffer(queue):
     flat = np.arange(107.0) % 5
     a, out = cl_array.to_device(queue, flat), cl_array.zeros(queue, 107, float)

@@ -1,6 +1,6 @@
 """Single OpenCL copies of a rectangle. None blocks unless it says so."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -50,9 +50,16 @@ class Rows(NamedTuple):
         row, byte = divmod(self.offset, self.pitch)
         return byte, row
 
-    def across(self, first: int, end: int) -> "Rows":
-        """These bytes of each row."""
-        return self._replace(offset=self.offset + first, width=end - first)
+    @property
+    def ends_in_a_short_row(self) -> bool:
+        """Whether the buffer ends before the next multiple of the pitch."""
+        end = self.offset + (self.height - 1) * self.pitch + self.width
+        return end + -end % self.pitch > self.buffer.size
+
+    def piece(self, rect: Rect) -> "Rows":
+        """The columns of `rect` are bytes."""
+        height, width = rect.shape
+        return self._replace(offset=self.offset + rect.top * self.pitch + rect.left, width=width, height=height)
 
 
 def has_plain_rows(array: NDArray[Any]) -> bool:
@@ -81,19 +88,23 @@ def copy_with_host(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], wait
 
 
 def copy_on_device(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for: Events) -> list[cl.Event]:
-    strips = _strips(target, source)
-    return [_copy_strip(queue, target.across(*strip), source.across(*strip), wait_for) for strip in strips]
+    return [_copy_piece(queue, target.piece(rect), source.piece(rect), wait_for) for rect in _pieces(target, source)]
 
 
-def _strips(*sides: Rows) -> Iterable[tuple[int, int]]:
-    """Cuts rows where they pass a multiple of their pitch, since NVIDIA's driver refuses a rectangle that does."""
-    width = sides[0].width
+def _pieces(*sides: Rows) -> list[Rect]:
+    """Drivers see a buffer as whole rows from its first byte, and may refuse a rectangle that is not within those.
+
+    So rows are cut where they pass a multiple of the pitch, and a last row that the buffer cuts short goes alone.
+    """
+    height, width = sides[0].height, sides[0].width
     if all(side.is_contiguous for side in sides):
-        return [(0, width)]
-    return pairwise(sorted({0, width, *(min(width, side.pitch - side.origin[0]) for side in sides)}))
+        return [Rect.whole(height, width)]
+    across = sorted({0, width, *(min(width, side.pitch - side.origin[0]) for side in sides)})
+    down = sorted({0, height, *(height - side.ends_in_a_short_row for side in sides)})
+    return [Rect(*rows, *cols) for rows in pairwise(down) for cols in pairwise(across)]
 
 
-def _copy_strip(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for: Events) -> cl.Event:
+def _copy_piece(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for: Events) -> cl.Event:
     options: dict[str, Any]
     if target.is_contiguous and source.is_contiguous:
         options = {"byte_count": source.width * source.height, "src_offset": source.offset, "dst_offset": target.offset}
@@ -129,8 +140,8 @@ def write_part(queue: cl.CommandQueue, part: DevicePart, values: NDArray[Any]) -
 
 def _copy_plain_part(queue: cl.CommandQueue, part: DevicePart, array: NDArray[Any], *, up: bool) -> None:
     rows = Rows.of_part(part)
-    for first, end in _strips(rows):
-        copy_with_host(queue, rows.across(first, end), array.view(np.uint8)[:, first:end], (), up=up).wait()
+    for rect in _pieces(rows):
+        copy_with_host(queue, rows.piece(rect), array.view(np.uint8)[rect.slices], (), up=up).wait()
 
 
 def _read_span(queue: cl.CommandQueue, part: DevicePart) -> tuple[NDArray[np.uint8], NDArray[Any]]:
