@@ -27,6 +27,7 @@ _FILE = "rates-1.json"
 _KEYS = ("float32", "float64", "link_gb_s", "host_copy_gb_s")
 _LONG_ENOUGH_SECONDS = 0.02
 _SIDES = (512, 1024, 2048, 4096)
+_COPIED_COLS = 4 * _SIDES[-1]
 
 _log = logging.getLogger(__name__)
 _lock = threading.Lock()
@@ -95,26 +96,28 @@ class _Probe:
 
     def __init__(self, device: Device) -> None:
         twin = Device(0, device.handle, None, device.memory // 4)
-        self._copied_side = 2048 if device.shares_host_memory else 8192
+        self._copied_rows = 512 if device.shares_host_memory else 16384
         self.engine = Engine(Fleet([twin], "compute-units", _SIDES[-1], measure_machine), progress=None)
 
     def tflops(self, precision: str) -> float:
         for side in _SIDES:
             factor = _random_matrix(side, side, precision)
             op = lazy.gemm(factor, factor)
-            seconds = min(_longest(self._trace(op), "gemm") for _ in range(2))
+            seconds = min(_busy(self._trace(op), "gemm") for _ in range(2))
             if seconds > _LONG_ENOUGH_SECONDS:
                 break
         return 2 * side**3 / seconds / 1e12
 
     def link_gb_s(self) -> float:
-        pinned = allocate_pinned(self.engine.fleet.devices[0].queues["upload"], 32 * MiB).view(np.float32)
-        op = _thin_update(pinned.reshape(-1, _SIDES[-1]))
-        return pinned.nbytes / min(_longest(self._trace(op), "download") for _ in range(2)) / 1e9
+        """For tiles of a wider array, with both directions in use. One contiguous copy alone would be faster."""
+        pinned = allocate_pinned(self.engine.fleet.devices[0].queues["upload"], 128 * MiB).view(np.float32)
+        pinned[:] = 0
+        op = _thin_update(pinned.reshape(-1, _COPIED_COLS))
+        return 2 * pinned.nbytes / min(_busy(self._trace(op), "upload", "download") for _ in range(3)) / 1e9
 
     def host_copy_gb_s(self) -> float:
-        """From end to end, in both directions together."""
-        ordinary = np.empty((self._copied_side, 2 * self._copied_side), np.float32)
+        """From end to end, in both directions together. The first runs also pin the staging slots."""
+        ordinary = np.zeros((self._copied_rows, _COPIED_COLS), np.float32)
         op = _thin_update(ordinary)
         return 2 * ordinary.nbytes / min(self._trace(op).makespan for _ in range(4)) / 1e9
 
@@ -131,10 +134,9 @@ def _random_matrix(rows: int, cols: int, dtype: DTypeLike) -> NDArray[Any]:
 
 def _thin_update(c: NDArray[Any]) -> Op:
     """An op that does little but move `c` to the device and back."""
-    c[:] = 0
     rows, cols = c.shape
     return lazy.gemm(_random_matrix(rows, 32, c.dtype), _random_matrix(32, cols, c.dtype), beta=1, out=c)
 
 
-def _longest(trace: Trace, kind: str) -> float:
-    return max(1e-9, *(span.end - span.start for span in trace.spans if span.kind == kind))
+def _busy(trace: Trace, *kinds: str) -> float:
+    return max(1e-9, sum(span.end - span.start for span in trace.spans if span.kind in kinds))
