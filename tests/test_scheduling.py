@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import blasgraph as bg
 from blasgraph import lazy, placeholder
+from blasgraph.frontend.binding import Binding
+from blasgraph.scheduler.planning.planner import Planner
 from tests import rig
 
 ROUTINES = ["gemm", "syrk", "trsm"]
@@ -109,6 +111,18 @@ def test_more_devices_never_make_a_job_slower(routine, n, pinned):
     op = square_op(routine, n, pinned=pinned)
     times = [bg.plan(op, rig.machine(*[132] * count)).simulate().makespan for count in (1, 2, 3, 4, 8)]
     assert all(seconds <= 1.03 * min(times[: index + 1]) for index, seconds in enumerate(times)), times
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("routine", ["trsm", "trmm"])
+def test_a_resident_triangle_is_left_whole_for_the_kernels_to_split(routine, dtype):
+    a, b = (placeholder((8192, 8192), dtype) for _ in range(2))
+    op = getattr(lazy, routine)(a, b, uplo="lower", out=b)
+    program = Binding([op]).program
+    resident = program._replace(matrices=tuple(info._replace(location="stored") for info in program.matrices))
+    machine = rig.machine(132, tflops_per_unit=0.4)
+    planner = Planner(machine, bg.plan(op, machine)._schedule.targets, "throughput", None)
+    assert len(planner.schedule(resident, [{}]).order) == 1
 
 
 def test_devices_share_the_staging_of_a_tile_that_both_need():

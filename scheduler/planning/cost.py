@@ -12,8 +12,8 @@ LAUNCH_SECONDS = 5e-6
 _BYTES_PER_FLOP = 0.05
 """Memory bandwidth over peak arithmetic rate. It is about this on GPUs and CPUs alike, so machine files omit it."""
 
-_EFFICIENCY: dict[Kind, float] = {"syrk": 0.9, "trmm": 0.8, "trsm": 0.85}
-"""The rate of a step on the diagonal, relative to a GEMM step's."""
+_DIAGONAL_ROWS: dict[Kind, int] = {"syrk": 256, "trmm": 1024, "trsm": 512}
+"""A step on the diagonal runs at a GEMM's rate, as if it had this many more rows. So large ones lose least."""
 
 _SOLVE_SECONDS_PER_ROW = 0.6e-6
 """A solve's leaves run one after the other, however few columns they have. Each also takes the host about as
@@ -28,7 +28,7 @@ def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) ->
     m, n, k = shape
     flops = count_flops(kind, shape, dtype)
     touched = m * n if flops else m * max(n, k)
-    arithmetic = flops / (device.rate(dtype) * _EFFICIENCY.get(kind, 1.0))
+    arithmetic = flops * (1 + _DIAGONAL_ROWS.get(kind, 0) / max(1, m)) / device.rate(dtype)
     return arithmetic + substitution_seconds(kind, m) + memory_seconds(device, touched * dtype.itemsize)
 
 
