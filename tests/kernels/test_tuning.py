@@ -6,10 +6,12 @@ import pyopencl as cl
 import pytest
 
 from blasgraph.kernels import Kernels, load_kernels, suitable_families, tune
+from blasgraph.kernels.cache import fingerprint, write_atomically
 from blasgraph.kernels.families import recipes, thin_variants
-from blasgraph.kernels.programs import Compiler
+from blasgraph.kernels.programs import Compiler, identity
 from blasgraph.kernels.tuned import load_tuned, save_tuned, tuning_path
 from tests.kernels.rig import Rig
+from tests.rig import ROOT
 
 FLOAT32 = np.dtype("float32")
 
@@ -21,6 +23,13 @@ def test_a_search_with_no_time_measures_and_saves_the_default(queue, cache):
     assert json.loads(result.path.read_text())["recipes"][0]["family"] == result.family
     assert fractions == sorted(fractions)
     assert fractions[-1] == 1
+
+
+def test_a_file_of_format_1_still_loads(queue, cache):
+    dtype = np.dtype("float64")
+    path = cache / "tuning" / f"v1-{fingerprint(identity(queue.device))}-float64.json"
+    write_atomically(path, (ROOT / "tests" / "data" / "tuning-format-1.json").read_bytes())
+    assert list(map(str, load_tuned(queue.device, dtype))) == ["local-memory: 64x64x16 in 4x4; thin 32x32x16 in 4x4"]
 
 
 def test_tuned_recipes_come_first(queue, cache):
