@@ -2,7 +2,7 @@
 
 python benchmarks/suite.py host resident -o results.jsonl    # run groups, and append a JSON line for each case
 python benchmarks/suite.py all --shrink 32                   # a quick trial on a CPU
-python benchmarks/suite.py --report results.jsonl --plots docs/images    # Markdown tables and SVG plots
+python benchmarks/suite.py --report results.jsonl --plots docs/pictures    # Markdown tables and SVG plots
 """
 
 import argparse
@@ -43,7 +43,7 @@ class Lab:
 
     def case(self, routine, size, dtype="float64", **keywords):
         sides = size if isinstance(size, tuple) else (size,) * 3
-        shrunk = [max(min(side, 64), side // self.options.shrink + side % 2) for side in sides]
+        shrunk = [max(min(side, 64), side // self.options.shrink | side % 2) for side in sides]
         return Case.of(routine, dtype, shrunk, **keywords)
 
     def compare(self, case, setting, peers, at_least=None, ours=None, blocks=()):
@@ -97,7 +97,7 @@ def host(lab):
 def ragged(lab):
     """Ordinary arrays of a size that no tile divides"""
     for dtype, target in ("float64", 3), ("float32", 2):
-        lab.compare(lab.case("gemm", 16001, dtype), "ordinary", HOST_PEERS, target, blocks=[8192])
+        lab.compare(lab.case("gemm", 16002, dtype), "ordinary", HOST_PEERS, target, blocks=[8192])
 
 
 def new(lab):
