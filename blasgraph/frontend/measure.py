@@ -2,6 +2,7 @@
 
 import json
 import logging
+import statistics
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from blasgraph.frontend.binding import Binding
 from blasgraph.frontend.op import Op
 from blasgraph.frontend.tasks import make_task
 from blasgraph.kernels import cache_directory, write_atomically
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.trace import Span, Trace
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.runtime.device import Device
@@ -26,6 +27,7 @@ from blasgraph.scheduler.units import MiB
 _FILE = "rates-1.json"
 _KEYS = ("float32", "float64", "link_gb_s", "host_copy_gb_s")
 _LONG_ENOUGH_SECONDS = 0.02
+_MOST_RUNS = 8
 _SIDES = (512, 1024, 2048, 4096)
 _COPIED_COLS = 4 * _SIDES[-1]
 
@@ -103,7 +105,7 @@ class _Probe:
         for side in _SIDES:
             factor = _random_matrix(side, side, precision)
             op = lazy.gemm(factor, factor)
-            seconds = min(_busy(self._trace(op), "gemm") for _ in range(2))
+            seconds = min(sum(_seconds(span) for span in self._trace(op).spans if span.is_step) for _ in range(2))
             if seconds > _LONG_ENOUGH_SECONDS:
                 break
         return 2 * side**3 / seconds / 1e12
@@ -113,13 +115,16 @@ class _Probe:
         pinned = allocate_pinned(self.engine.fleet.devices[0].queues["upload"], 128 * MiB).view(np.float32)
         pinned[:] = 0
         op = _thin_update(pinned.reshape(-1, _COPIED_COLS))
-        return 2 * pinned.nbytes / min(_busy(self._trace(op), "upload", "download") for _ in range(3)) / 1e9
+        return max(_rate_of_largest_transfers(self._trace(op)) for _ in range(3)) / 1e9
 
     def host_copy_gb_s(self) -> float:
-        """From end to end, in both directions together. The first runs also pin the staging slots."""
+        """From end to end, in both directions together. Runs get faster until all the staging slots are pinned."""
         ordinary = np.zeros((self._copied_rows, _COPIED_COLS), np.float32)
         op = _thin_update(ordinary)
-        return 2 * ordinary.nbytes / min(self._trace(op).makespan for _ in range(4)) / 1e9
+        seconds = [self._trace(op).makespan for _ in range(3)]
+        while len(seconds) < _MOST_RUNS and seconds[-1] < 0.97 * min(seconds[:-1]):
+            seconds.append(self._trace(op).makespan)
+        return 2 * ordinary.nbytes / min(seconds) / 1e9
 
     def _trace(self, op: Op) -> Trace:
         task = make_task(Binding([op]), self.engine.fleet, lambda operand: operand, single=True)
@@ -138,5 +143,11 @@ def _thin_update(c: NDArray[Any]) -> Op:
     return lazy.gemm(_random_matrix(rows, 32, c.dtype), _random_matrix(32, cols, c.dtype), beta=1, out=c)
 
 
-def _busy(trace: Trace, *kinds: str) -> float:
-    return max(1e-9, sum(span.end - span.start for span in trace.spans if span.kind in kinds))
+def _rate_of_largest_transfers(trace: Trace) -> float:
+    """In bytes a second. The thin factors are left out, since their spans are mostly the host's work."""
+    largest = max(span.nbytes for span in trace.spans)
+    return largest / statistics.median(_seconds(span) for span in trace.spans if span.nbytes == largest)
+
+
+def _seconds(span: Span) -> float:
+    return max(1e-9, span.end - span.start)
