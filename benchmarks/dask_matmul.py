@@ -61,7 +61,7 @@ def start_cluster(stack, workers, devices):
 
 def prepare(client, multiply, options):
     """The two inputs, on workers that have built their kernels and started their threads."""
-    side = min(options.chunk, 2048)
+    side = min(options.chunk, 1024)
     warm_up = bg.gemm if multiply is blasgraph.dask.gemm else np.matmul
     client.run(lambda: warm_up(*np.ones((2, side, side), options.dtype)).shape)
     rng, shape = da.random.default_rng(0), (options.size, options.size)
