@@ -51,7 +51,7 @@ def test_a_damaged_file_is_ignored(queue, cache, caplog, damage):
 def test_factors_read_through_images(queue):
     reader = "kernel void k(read_only image1d_buffer_t from, global uint4 *to) { *to = read_imageui(from, 0); }"
     try:
-        cl.Program(queue.context, reader).build(["-cl-std=CL1.2"])
+        cl.Program(queue.context, reader).build(["-cl-std=CL1.2", "-w"])
     except cl.Error:  # PoCL 7.1 claims images, and fails here
         pytest.skip("the device cannot read images")
     with_images = [one for one in recipes(queue.device, FLOAT32, "local-memory") if one.packing.large.images]
