@@ -49,12 +49,14 @@ def test_a_damaged_file_is_ignored(queue, cache, caplog, damage):
 
 
 def test_factors_read_through_images(queue):
+    with_images = [one for one in recipes(queue.device, FLOAT32, "local-memory") if one.packing.large.images]
+    if not with_images:
+        pytest.skip("the device has no images")
     reader = "kernel void k(read_only image1d_buffer_t from, global uint4 *to) { *to = read_imageui(from, 0); }"
     try:
         cl.Program(queue.context, reader).build(["-cl-std=CL1.2", "-w"])
     except cl.Error:  # PoCL 7.1 claims images, and fails here
         pytest.skip("the device cannot read images")
-    with_images = [one for one in recipes(queue.device, FLOAT32, "local-memory") if one.packing.large.images]
     rig = Rig(queue, Kernels(Compiler(queue.context, queue.device, FLOAT32), with_images[-1], True), FLOAT32)
     side = 130 * int(np.sqrt(queue.device.max_compute_units) + 1)
     a, b, c = rig.input(rig.values(side, 40)), rig.input(rig.values(40, side)), rig.output(rig.values(side, side))
