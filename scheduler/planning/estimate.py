@@ -71,7 +71,8 @@ def estimate_seconds(
     link = link_seconds(lead.model, max(uploaded, downloaded))
     staging = staging_seconds(host_copy_gb_s, staged, staged / tile_bytes)
     dispatch = DISPATCH_SECONDS * (steps + (2 * uploaded + downloaded) / share / tile_bytes)  # uploads are packed too
-    launches = substitution_seconds(step.kind, step.shape[0] * pieces - m)  # the last step's overlap its own run
+    # The last step's leaves are launched while it runs, so `one_step` already counts them.
+    launches = substitution_seconds(step.kind, step.shape[0] * pieces - m)
 
     first_tiles = max(link, staging) * min(1.0, 2 * tile_bytes / max(1.0, uploaded))
     last_tile = link_seconds(lead.model, min(downloaded, step.dtype.itemsize * m * n))
