@@ -30,3 +30,4 @@ class Kernels:
         self.trmm = triangular.trmm
         self.scale = elementwise.scale
         self.row_norms = elementwise.row_norms
+        self.recording = compiler.recording

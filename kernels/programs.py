@@ -5,7 +5,8 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,16 @@ class Compiler:
 
     def __init__(self, context: cl.Context, device: cl.Device, dtype: np.dtype[Any]) -> None:
         self.context, self.device, self.dtype = context, device, dtype
+        self.tape: list[Callable[[], cl.Event]] | None = None
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Callable[[], cl.Event]]]:
+        """For each launch within the block, a call that repeats it without its wait list."""
+        self.tape = []
+        try:
+            yield self.tape
+        finally:
+            self.tape = None
 
     def defines(self) -> Defines:
         double = np.finfo(self.dtype).bits == 64
@@ -111,15 +122,28 @@ class Kernel:
     ) -> cl.Event:
         if self._built is None:
             self._built = self._build(arguments)
-        self._built.set_args(*arguments)
-        size = (groups[0] * self._items, groups[1])
-        return cl.enqueue_nd_range_kernel(queue, self._built, size, (self._items, 1), None, wait_for)
+        launch = self._built, queue, (groups[0] * self._items, groups[1]), (self._items, 1), arguments
+        if self._compiler.tape is not None:
+            self._compiler.tape.append(functools.partial(_launch, *launch, None))
+        return _launch(*launch, wait_for)
 
     def _build(self, arguments: Sequence[Argument]) -> cl.Kernel:
         kernel = cl.Kernel(self._compiler.build(self._file, self._defines), self._name)
         # With their types declared, pyopencl sets arguments some forty times faster.
         kernel.set_scalar_arg_dtypes([_declared_type(argument) for argument in arguments])
         return kernel
+
+
+def _launch(
+    kernel: cl.Kernel,
+    queue: cl.CommandQueue,
+    size: tuple[int, int],
+    group_size: tuple[int, int],
+    arguments: Sequence[Argument],
+    wait_for: WaitFor,
+) -> cl.Event:
+    kernel.set_args(*arguments)
+    return cl.enqueue_nd_range_kernel(queue, kernel, size, group_size, None, wait_for)
 
 
 def _declared_type(argument: Argument) -> Any:

@@ -94,10 +94,7 @@ class Attempt:
         """The commands, and the bytes that other matrices keep on each device meanwhile."""
         plan, devices, check = self._ticket.plan, self._fleet.devices, self._ticket.job._raise_if_aborted
         holdings, blank = snapshot(self._residents, self._held)
-        if holdings:
-            command_list = lower(self._schedule, holdings, blank, check)
-        else:
-            command_list = plan.commands = plan.commands or lower(self._schedule, {}, check=check)
+        command_list = plan.commands(holdings, blank, check)
         others = [0] * len(devices)
         for device in self._held:
             devices[device].pool.begin_job()

@@ -1,6 +1,7 @@
 """Single OpenCL copies of a rectangle. None blocks unless it says so."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -67,7 +68,11 @@ def has_plain_rows(array: NDArray[Any]) -> bool:
 
 
 def copy_with_host(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], wait_for: Events, *, up: bool) -> cl.Event:
-    """Copy between a buffer and an array of the same shape that has plain rows."""
+    return prepare_host_copy(queue, rows, array, up=up)(wait_for=wait_for)
+
+
+def prepare_host_copy(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], *, up: bool) -> Callable[..., cl.Event]:
+    """The call that copies between a buffer and an array of the same shape that has plain rows."""
     options: dict[str, Any]
     if rows.is_contiguous and array.flags.c_contiguous:
         options = {"dst_offset" if up else "src_offset": rows.offset}
@@ -83,8 +88,7 @@ def copy_with_host(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], wait
             "host_pitches": (pitch,),
         }
     ends: tuple[Any, Any] = (rows.buffer, array) if up else (array, rows.buffer)
-    event: cl.Event = cl.enqueue_copy(queue, *ends, wait_for=wait_for, is_blocking=False, **options)
-    return event
+    return partial(cl.enqueue_copy, queue, *ends, is_blocking=False, **options)
 
 
 def copy_on_device(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for: Events) -> list[cl.Event]:

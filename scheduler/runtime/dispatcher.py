@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import pyopencl as cl
 
@@ -19,6 +19,8 @@ from blasgraph.scheduler.runtime.job import Job
 from blasgraph.scheduler.runtime.task import Claim
 from blasgraph.scheduler.runtime.ticket import Ticket
 
+Outcome = TypeVar("Outcome")
+
 RETRY = object()
 """What a run returns when the job has a new plan, and must wait for that plan's devices."""
 
@@ -28,7 +30,8 @@ _SHORTEST_POLL, _LONGEST_POLL = 50e-6, 2e-3
 class Dispatcher:
     def __init__(self, devices: int, crew: Crew, run: Callable[[Ticket], object]) -> None:
         self._crew, self._run = crew, run
-        self._lock = threading.Condition(threading.Lock())
+        self._mutex = threading.Lock()
+        self._lock = threading.Condition(self._mutex)
         self._claims: Claims[Ticket] = Claims()
         self._tickets: dict[Job, Ticket] = {}
         self._gated: set[Ticket] = set()
@@ -69,6 +72,11 @@ class Dispatcher:
         self._start([other for other in admitted if other is not ticket or not run_here])
         if run_here and ticket in admitted:
             self._execute(ticket)
+
+    def if_idle(self, action: Callable[[], Outcome]) -> Outcome | None:
+        """Do something brief if there is no job, and let none in meanwhile."""
+        with self._mutex:  # unlike a condition, a plain lock cannot be left held by Ctrl-C
+            return None if self._tickets or self._closed else action()
 
     def close(self, *, abort: bool) -> None:
         """Refuse new jobs, stop or await the rest, and join the threads."""

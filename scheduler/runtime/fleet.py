@@ -15,7 +15,8 @@ from blasgraph.decompose.program import Program
 from blasgraph.decompose.step import DType, Scalars
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.machines.machine import Machine, real_precision
-from blasgraph.scheduler.memory.commands import CommandList
+from blasgraph.scheduler.memory.commands import CommandList, Holding
+from blasgraph.scheduler.memory.lowering import lower
 from blasgraph.scheduler.planning.planner import Planner, Schedule
 from blasgraph.scheduler.planning.policies import Policy
 from blasgraph.scheduler.planning.targets import Target
@@ -29,8 +30,16 @@ _TYPICAL_HOST_COPY_GB_S = 30.0
 @dataclass(eq=False)
 class CachedPlan:
     schedule: Schedule
-    commands: CommandList | None = None
-    """Those for jobs without resident matrices, which are the same every time."""
+    _last: tuple[object, CommandList] | None = None
+
+    def commands(
+        self, holdings: Mapping[str, list[Holding]], blank: set[str], check: Callable[[], None]
+    ) -> CommandList:
+        """The last list serves again if the resident tiles lie as they did then, as they do in a loop."""
+        last = self._last
+        if last is None or last[0] != (holdings, blank):
+            last = self._last = (holdings, blank), lower(self.schedule, holdings, blank, check)
+        return last[1]
 
 
 class Fleet:

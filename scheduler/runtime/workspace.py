@@ -13,6 +13,11 @@ from blasgraph.scheduler.units import MiB
 _SMALL_COMMANDS, _SMALL_BYTES = 24, 4 * MiB
 
 
+def is_small(command_list: CommandList) -> bool:
+    """Whether hand-overs between threads and between queues would cost the job more than overlap could save."""
+    return len(command_list.commands) <= _SMALL_COMMANDS and command_list.bytes_moved <= _SMALL_BYTES
+
+
 class Workspace:
     """Takes each buffer from its device's pool when a command first uses it."""
 
@@ -20,8 +25,7 @@ class Workspace:
         self._sizes, self._devices = command_list.buffers, devices
         self._buffers = dict(enumerate(held))
         self._lock = threading.Lock()
-        self.small = len(command_list.commands) <= _SMALL_COMMANDS and command_list.bytes_moved <= _SMALL_BYTES
-        """Hand-overs between threads and between queues would cost this job more than overlap could save."""
+        self.small = is_small(command_list)
 
     def queue(self, command: Command) -> cl.CommandQueue:
         return self._devices[command.device].queues[COMPUTE_QUEUES[0] if self.small else command.queue]
