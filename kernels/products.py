@@ -35,7 +35,7 @@ class Products:
         if packing := footprint.recipe.packing:
             items = footprint.recipe.items
             self._pack_depth = 64 if items == 1 else 32
-            defines = {**_layout_defines(footprint), "ITEMS": items, "PACK_DEPTH": self._pack_depth}
+            defines = {**layout_defines(footprint), "ITEMS": items, "PACK_DEPTH": self._pack_depth}
             self._pack = {
                 side: compiler.kernel("pack.cl", f"pack_{side}", items, defines) for side in ("left", "right")
             }
@@ -142,7 +142,7 @@ def _direct_kernel(compiler: Compiler, footprint: Footprint) -> Kernel:
     return compiler.kernel("multiply_direct.cl", "multiply", items, defines)
 
 
-def _layout_defines(footprint: Footprint) -> Defines:
+def layout_defines(footprint: Footprint) -> Defines:
     packing, double = footprint.packing, footprint.packed_itemsize == 8
     return {
         "PACKED": "double" if double else "float",
@@ -157,7 +157,7 @@ def _layout_defines(footprint: Footprint) -> Defines:
 def _packed_kernel(compiler: Compiler, footprint: Footprint, tiling: Tiling) -> Kernel:
     family = footprint.recipe.family
     defines = {
-        **_layout_defines(footprint),
+        **layout_defines(footprint),
         "HOPPER": int(footprint.packing.hopper),
         "TILE_ROWS": tiling.rows,
         "TILE_COLS": tiling.cols // footprint.parts,

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyopencl as cl
 
 from blasgraph.kernels.block import Block
 from blasgraph.kernels.footprint import Footprint
-from blasgraph.kernels.products import Panels, Products
-from blasgraph.kernels.programs import Compiler, Kernel, WaitFor
+from blasgraph.kernels.products import Panels, Products, layout_defines
+from blasgraph.kernels.programs import Argument, Compiler, Kernel, WaitFor
 from blasgraph.kernels.recipe import ceil_div
 
 _HELD_BY_ITEM = 16  # the elements of B that a work-item of leaves_group.cl holds
@@ -21,9 +22,12 @@ class Triangular:
             file, self._leaf_cols = "leaves_solo.cl", 256 // footprint.itemsize  # eight vectors hide the adds' latency
         else:
             file, self._leaf_cols = "leaves_group.cl", items * _HELD_BY_ITEM // self._leaf
-        defines = {"ITEMS": items, "LEAF": self._leaf, "LEAF_COLS": self._leaf_cols, "STRIP": 16}
+        defines = {"ITEMS": items, "LEAF": self._leaf, "LEAF_COLS": self._leaf_cols, "STRIP": 16, "PACKS": 0}
         self._trsm_leaves = compiler.kernel(file, "leaves", items, {**defines, "SOLVE": 1})
         self._trmm_leaves = compiler.kernel(file, "leaves", items, {**defines, "SOLVE": 0})
+        if footprint.recipe.packing:
+            packs = {**defines, **layout_defines(footprint), "SOLVE": 1, "PACKS": 1}
+            self._packing_trsm_leaves = compiler.kernel(file, "leaves", items, packs)
 
     def trsm(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, scratch: cl.Buffer | None, wait_for: WaitFor
@@ -46,19 +50,18 @@ class Triangular:
     def _trsm_packed(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, packed: "_PackedFactors", wait_for: WaitFor
     ) -> Iterator[cl.Event]:
-        """Halves the rows again and again, so that most flops are in large products. Each leaf is packed once."""
+        """Halves the rows again and again, so that most flops are in large products. Each leaf packs its own rows."""
         products, leaf = self._products, self._leaf
         yield products.pack_into(queue, "left", a, packed.left(0, 0), wait_for)
-        yield self._one_leaf(self._trsm_leaves, queue, alpha, a, b, 0, None)
+        yield self._solve_and_pack(queue, alpha, a, b, 0, packed)
         for cut in range(leaf, b.rows, leaf):
             # The halving cuts here exactly once, between halves as long as the lowest set bit of the leaf's number:
             # b[cut : cut + half] -= a[cut : cut + half, cut - half : cut] b[cut - half : cut]
             half = (cut // leaf & -(cut // leaf)) * leaf
-            products.pack_into(queue, "right", _rows(b, cut - leaf, cut).transposed(), packed.right(cut - leaf), None)
             left, right, target = packed.left(cut, cut - half), packed.right(cut - half), _rows(b, cut, cut + half)
             grid = products.grid(target.rows, b.cols, half, triangle=False, packed=True, may_slice=False)
             products.multiply_panels(queue, grid, -1, left, right, half, alpha if cut == half else 1, target, None)
-            yield self._one_leaf(self._trsm_leaves, queue, 1, a, b, cut, None)
+            yield self._solve_and_pack(queue, 1, a, b, cut, packed)
 
     def _trmm_packed(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, packed: "_PackedFactors", wait_for: WaitFor
@@ -101,17 +104,40 @@ class Triangular:
             queue, alpha, below, _rows(b, cut - self._leaf, cut), beta, _rows(b, cut, b.rows), None, None
         )
 
+    def _solve_and_pack(
+        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, top: int, packed: "_PackedFactors"
+    ) -> cl.Event:
+        buffer, offset, pitch = packed.right(top)
+        return self._one_leaf(self._packing_trsm_leaves, queue, alpha, a, b, top, None, buffer, np.int64(offset), pitch)
+
     def _one_leaf(
-        self, kernel: Kernel, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, top: int, wait_for: WaitFor
+        self,
+        kernel: Kernel,
+        queue: cl.CommandQueue,
+        alpha: complex,
+        a: Block,
+        b: Block,
+        top: int,
+        wait_for: WaitFor,
+        *packed: Argument,
     ) -> cl.Event:
         rows = _rows(b, top, top + self._leaf)
-        return self._all_leaves(kernel, queue, alpha, a.diagonal_window(top, rows.rows), rows, wait_for)
+        return self._all_leaves(kernel, queue, alpha, a.diagonal_window(top, rows.rows), rows, wait_for, *packed)
 
     def _all_leaves(
-        self, kernel: Kernel, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, wait_for: WaitFor
+        self,
+        kernel: Kernel,
+        queue: cl.CommandQueue,
+        alpha: complex,
+        a: Block,
+        b: Block,
+        wait_for: WaitFor,
+        *packed: Argument,
     ) -> cl.Event:
         groups = (ceil_div(b.cols, self._leaf_cols), ceil_div(b.rows, self._leaf))
-        return kernel(queue, groups, wait_for, a.buffer, a.argument(), b.buffer, b.argument(), self._scalar(alpha))
+        return kernel(
+            queue, groups, wait_for, a.buffer, a.argument(), b.buffer, b.argument(), self._scalar(alpha), *packed
+        )
 
     def _packed_factors(self, b: Block, scratch: cl.Buffer | None) -> "_PackedFactors | None":
         if scratch is None or not self._footprint.packs_triangle(b.rows, b.cols):

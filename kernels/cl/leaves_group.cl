@@ -4,7 +4,7 @@
 // It works through the block CHUNK columns at a time: it applies the chunk's small triangle to the chunk's own rows
 // of B in local memory, and then adds multiples of those rows to the rows below.
 
-#include "view.cl"
+#include "leaves.cl"
 
 #define CHUNK 8
 #define PATCH 4  // a work-item holds this many neighbouring rows, and as many columns that lie ITEMS_ACROSS apart
@@ -54,7 +54,7 @@ INLINE void add_rows(number x[PATCH][PATCH], local Columns columns, local Rows r
     }
 }
 
-KERNEL(ITEMS) void leaves(global const number *data_a, View a, global number *data_b, View b, number alpha) {
+KERNEL(ITEMS) void leaves(LEAF_PARAMETERS) {
     local Columns columns __attribute__((aligned(16)));
     local Rows before, after;
     uint item = get_local_id(0), row = item / ITEMS_ACROSS * PATCH, col = item % ITEMS_ACROSS;
@@ -87,6 +87,10 @@ KERNEL(ITEMS) void leaves(global const number *data_a, View a, global number *da
         if (done + 1 < chunks) fetch_chunk(fetched, data_a, a, top, rows, first + step);
         if (item < LEAF_COLS) apply_triangle(columns, first, a.unit, before, after, item);
         barrier(CLK_LOCAL_MEM_FENCE);
+#if PACKS  // one element for each work-item, in an order that keeps neighbours' stores together
+        uint k = item % 4 + item / (4 * LEAF_COLS) * 4, j = item / 4 % LEAF_COLS;
+        if (first + k < rows && j < cols) pack_element(packed + offset, pitch, top + first + k, left + j, after[k][j]);
+#endif
         if (in_chunk) {
             EACH_IN_PATCH(i, j) x[i][j] = after[row % CHUNK + i][col + j * ITEMS_ACROSS];
         } else if (row > first) {

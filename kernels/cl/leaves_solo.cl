@@ -1,8 +1,8 @@
 // trsm (if SOLVE) or trmm on the LEAF x LEAF diagonal blocks of a lower triangular A, for CPUs.
 // One work-item takes one block (dimension 1) and LEAF_COLS columns of B (dimension 0).
 
+#include "leaves.cl"
 #include "strip.cl"
-#include "view.cl"
 
 #define STRIPS (LEAF_COLS / STRIP)
 #define ELEMENT(row, j) STRIP_ELEMENT((row)[(uint)(j) / STRIP], (uint)(j) % STRIP)
@@ -32,7 +32,7 @@ INLINE void divide_row(Row row, number divisor, int cols) {
 #endif
 }
 
-KERNEL(1) void leaves(global const number *data_a, View a, global number *data_b, View b, number alpha) {
+KERNEL(1) void leaves(LEAF_PARAMETERS) {
     int top = get_group_id(1) * LEAF, left = get_group_id(0) * LEAF_COLS;
     int rows = smaller(LEAF, b.rows - top), cols = smaller(LEAF_COLS, b.cols - left);
     Row x[LEAF];
@@ -55,6 +55,10 @@ KERNEL(1) void leaves(global const number *data_a, View a, global number *data_b
         if (SOLVE && !a.unit) divide_row(x[i], diagonal, cols);
     }
     for (int i = 0; i < rows; i++)
-        for (int j = 0; j < cols; j++)
+        for (int j = 0; j < cols; j++) {
             data_b[position(b, top + i, left + j)] = SOLVE ? ELEMENT(x[i], j) : scaled(alpha, ELEMENT(x[i], j));
+#if PACKS
+            pack_element(packed + offset, pitch, top + i, left + j, ELEMENT(x[i], j));
+#endif
+        }
 }

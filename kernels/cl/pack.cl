@@ -1,32 +1,10 @@
 // Copies a factor into its packed form, padded with zeros. A work-group packs PACK_DEPTH of one panel.
-//
-// A complex product becomes a real one with twice the depth and twice the columns (the 1m method):
-//
-//     [ Re a  Im a ] [  Re b  Im b ]  =  [ Re ab  Im ab ]
-//                    [ -Im b  Re b ]
 
-#include "packed.cl"
+#include "layout.cl"
 #include "view.cl"
 
-// A panel is a sequence of pairs. This is the (row, k) of the first real of a pair; the second is PAIR_GAP rows on.
-#if FRAGMENT_ORDER
-// Each 16 x 4 piece is 32 pairs, in the order of the lanes that hand them to the matrix unit.
-#define PAIR_GAP 8
-INLINE int2 pair_source(uint pair, uint width) {
-    uint lane = pair % 32, piece = pair / 32;
-    return (int2)(piece % (width / 16) * 16 + lane / 4, piece / (width / 16) * 4 + lane % 4);
-}
-#else
-#define PAIR_GAP 1
-INLINE int2 pair_source(uint pair, uint width) { return (int2)(pair % (width / 2) * 2, pair / (width / 2)); }
-#endif
-
 INLINE real real_entry(global const number *data, View view, bool plain, bool expand, uint row, uint k) {
-    int i = expand ? row / PARTS : row, j = k / PARTS;
-    number x = read_either(data, view, plain, i, j);
-    bool second_row = expand && row % PARTS, second_k = k % PARTS;
-    if (second_row == second_k) return real_part(x);
-    return expand && second_k ? -imaginary_part(x) : imaginary_part(x);
+    return real_of(read_either(data, view, plain, expand ? row / PARTS : row, k / PARTS), expand, row, k);
 }
 
 INLINE packed_pair real_pair(global const number *data, View view, bool plain, bool expand, int row, int k) {
