@@ -1,6 +1,7 @@
 """blasgraph as a contender, called as its users call it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import blasgraph
 from blasgraph.bench.case import Case
@@ -23,7 +24,11 @@ class Blasgraph:
             if setting == "resident":
                 matrices = {name: self._put(name, array) for name, array in operands.inputs.items()}
                 out = self.scheduler.zeros(operands.out.shape, case.dtype)
-                yield Trial(lambda: routine(**matrices, **case.keywords, out=out), lambda: out.get(operands.out))
+                trial = Trial(lambda: routine(**matrices, **case.keywords, out=out), lambda: out.get(operands.out))
+                if case.routine == "trsm":  # in place, the only way that cuBLAS and CLBlast solve
+                    b, matrices["b"] = matrices["b"], out
+                    trial = trial._replace(reset=partial(out.__setitem__, slice(None), b))
+                yield trial
                 out.free()
             else:
                 yield host_trial(setting, operands, lambda out: routine(**operands.inputs, **case.keywords, out=out))
