@@ -5,7 +5,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from blasgraph.scheduler.memory.commands import Allocation, Command, Release
+from blasgraph.scheduler.memory.commands import Allocation, Command, Download, Release
 from blasgraph.scheduler.units import GiB
 
 NEVER = math.inf
@@ -24,6 +24,8 @@ class Buffer:
     next_use: float = NEVER
     evict: Callable[[], None] | None = None
     """Saves and forgets its contents. None while the buffer is idle."""
+    draining: bool = False
+    """It became idle behind a download, which may be long in finishing. Such buffers pile up apart from the rest."""
 
     @property
     def last_use(self) -> int:
@@ -53,7 +55,7 @@ class DeviceMemory:
         self.device, self.budget, self._ledger = device, budget, ledger
         self.used = self.peak = 0
         self._by_age: OrderedDict[Buffer, None] = OrderedDict()
-        self._idle: defaultdict[int, OrderedDict[Buffer, None]] = defaultdict(OrderedDict)
+        self._idle: defaultdict[tuple[int, bool], OrderedDict[Buffer, None]] = defaultdict(OrderedDict)
         self._last_release: int | None = None
         self._claimed: set[Buffer] = set()
         self._now = self._slack = 0
@@ -77,17 +79,17 @@ class DeviceMemory:
 
         If memory allows, no command from number `quiet_by` on has used it.
         """
-        idle = self._idle[nbytes]
         enough = max(_FEWEST_IDLE, min(_MOST_IDLE, _IDLE_BYTES // nbytes))
-        if len(idle) >= enough and next(iter(idle)).last_use < quiet_by:
-            buffer, _ = idle.popitem(last=False)
-            self.claim(buffer, nbytes)
-            return buffer
+        for idle in self._idle[nbytes, True], self._idle[nbytes, False]:
+            if len(idle) >= enough and next(iter(idle)).last_use < quiet_by:
+                buffer, _ = idle.popitem(last=False)
+                self.claim(buffer, nbytes)
+                return buffer
         while self.used + nbytes > self.budget:
             victim = self._choose_victim(nbytes)
             if victim.evict is not None:
                 victim.evict()
-            del self._idle[victim.nbytes][victim]
+            del self._idle[victim.nbytes, victim.draining][victim]
             if nbytes <= victim.nbytes <= 2 * nbytes and self.claim(victim, nbytes):
                 return victim
             self._release(victim)
@@ -105,7 +107,8 @@ class DeviceMemory:
 
     def make_idle(self, buffer: Buffer) -> None:
         buffer.evict, buffer.next_use = None, NEVER
-        self._idle[buffer.nbytes][buffer] = None
+        buffer.draining = any(isinstance(self._ledger.commands[reader], Download) for reader in buffer.readers[-1:])
+        self._idle[buffer.nbytes, buffer.draining][buffer] = None
 
     def _choose_victim(self, nbytes: int) -> Buffer:
         """The buffer whose next use is furthest away; among those not needed for a long while, the longest unused.

@@ -45,21 +45,37 @@ def _prioritise(graph: TaskGraph, nodes: Sequence[int], target: Target, batch: i
         lengths[rect] = k + 1
         places[node] = rows.setdefault(row, len(rows)), cols.setdefault(col, len(cols)), k
     if places:
-        block = _block_of_c(graph.steps[next(iter(places))], target, len(rows), len(cols), max(lengths.values()))
+        first, grid = graph.steps[next(iter(places))], (len(rows), len(cols), max(lengths.values()))
+        block, slabs = _block_of_c(first, target, *grid), _opening_slabs(first, target, *grid)
         for node, (i, j, k) in places.items():
             if block is None:
-                priorities[node] = batch, max(i, j), j > i, i, j, k
+                priorities[node] = batch, min(k, slabs), max(i, j), j > i, i, j, k
             else:
                 priorities[node] = batch, j // block[1], i // block[0], k, i, j
     for node in followers:  # copies and sums run while what they read is still on the device
         priorities[node] = max(priorities[earlier] for earlier in graph.predecessors[node])
 
 
-def _block_of_c(step: Step, target: Target, rows: int, cols: int, depth: int) -> tuple[int, int] | None:
-    """The block, in tiles, that costs the fewest uploads; None if the factors fit whole."""
+def _opening_slabs(step: Step, target: Target, rows: int, cols: int, depth: int) -> int:
+    """How many values of k sweep all of C before any tile is finished.
+
+    An upload then feeds a whole row or column of steps, so the device is busy almost at once. The other half of the
+    depth is left to hide the downloads behind. It does not pay if the first sweep has to upload C.
+    """
+    a, b, c = _tile_bytes(step, target)
+    fits = (rows * a + cols * b) * depth + rows * cols * c + 3 * target.needs(step).total <= target.budget
+    return depth // 2 if fits and step.is_product and step.c_in is None else 0
+
+
+def _tile_bytes(step: Step, target: Target) -> tuple[int, int, int]:
     m, n, k = step.shape
     needs, itemsize = target.needs(step), step.dtype.itemsize
-    a, b, c = needs.packed_a or m * k * itemsize, needs.packed_b or k * n * itemsize, m * n * itemsize
+    return needs.packed_a or m * k * itemsize, needs.packed_b or k * n * itemsize, m * n * itemsize
+
+
+def _block_of_c(step: Step, target: Target, rows: int, cols: int, depth: int) -> tuple[int, int] | None:
+    """The block, in tiles, that costs the fewest uploads; None if the factors fit whole."""
+    needs, (a, b, c) = target.needs(step), _tile_bytes(step, target)
     if (rows * a + cols * b) * depth + 3 * needs.total <= target.budget:
         return None
     best = (rows * cols * (a + b), 1, 1)
