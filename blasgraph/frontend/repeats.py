@@ -1,7 +1,7 @@
 """Small blocking calls that come again and again, for which checking and planning would take most of the time.
 
 Both depend only on the call's form: its flags, its scalars and its arrays' layouts. So a form that recurs is
-recorded once on private arrays. After that, a call copies its operands in, plays the recording, and copies the
+recorded once on private, pinned arrays. After that, a call copies its operands in, plays the recording, and copies the
 result out. Whatever stands in the way of that, a failing device included, leaves the call to run as a job.
 """
 
@@ -66,7 +66,7 @@ class Repeats:
         history = self._history_of((routine, forms, *kwargs))
         try:
             return self._engine.if_idle(partial(self._replay, history, routine, args, kwargs))
-        except DRIVER_ERRORS:  # the job will meet the fault again, and deal with it
+        except (*DRIVER_ERRORS, MemoryError):  # if the fault lasts, the job will meet it too and deal with it
             return None
 
     def forget(self) -> None:
@@ -94,12 +94,12 @@ class Repeats:
         if prod(checked.shape) * checked.dtype.itemsize > _LARGEST_ARRAY_BYTES:
             return None
         private = [
-            np.zeros_like(value, checked.dtype) if isinstance(value, np.ndarray) else value
+            self._pinned(np.zeros_like(value, checked.dtype)) if isinstance(value, np.ndarray) else value
             for value in (*args, *kwargs.values())
         ]
         keywords = dict(zip(kwargs, private[len(args) :], strict=True))
         if keywords.get("out") is None:
-            keywords["out"] = np.zeros(checked.shape, checked.dtype)
+            keywords["out"] = self._pinned(np.zeros(checked.shape, checked.dtype))
         op, result = routine(*private[: len(args)], **keywords), keywords["out"]
         binding = Binding([op])
         recording = self._engine.record(binding.program, binding.scalars, binding.homes)
@@ -108,6 +108,12 @@ class Repeats:
             (i, value) for i, value in enumerate(private) if isinstance(value, np.ndarray) and value is not unread
         ]
         return _Replay(recording, inputs, result) if recording else None
+
+    def _pinned(self, array: Array) -> Array:
+        memory = self._engine.allocate_pinned(array.nbytes)
+        copy: Array = np.ndarray(array.shape, array.dtype, memory, strides=array.strides)
+        copy[...] = array
+        return copy
 
 
 def _form(value: Any) -> tuple[object, ...] | None:

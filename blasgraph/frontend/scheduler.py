@@ -31,7 +31,6 @@ from blasgraph.scheduler.runtime.fleet import Fleet
 from blasgraph.scheduler.runtime.forks import claim_opencl, is_forked
 from blasgraph.scheduler.runtime.homes import HostArray
 from blasgraph.scheduler.runtime.job import Job
-from blasgraph.scheduler.runtime.pinned import allocate_pinned
 
 Ops = Op | Sequence[Op]
 
@@ -125,8 +124,7 @@ class Scheduler:
         lengths, element = flags.check_shape(shape), np.dtype(dtype)
         if element.kind not in "biufc":
             raise TypeError(f"dtype must be numeric, not {element}")
-        device = min(self._engine.fleet.devices, key=lambda device: (bool(device.failure), device.shares_host_memory))
-        memory = allocate_pinned(device.queues["upload"], math.prod(lengths) * element.itemsize)
+        memory = self._engine.allocate_pinned(math.prod(lengths) * element.itemsize)
         return memory.view(element).reshape(lengths)
 
     @contextmanager

@@ -117,4 +117,14 @@ def _demands(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
             )
         else:
             demands.append(_Demand(command.device, 0.0, 0.0))
-    return demands, leaders
+    return _with_lone_chunks(demands, commands, machine), leaders
+
+
+def _with_lone_chunks(demands: list[_Demand], commands: Sequence[Command], machine: Machine) -> list[_Demand]:
+    """The first and the last staged tile also wait for one thread to copy a chunk, with nothing beside it."""
+    staged = [index for index, demand in enumerate(demands) if demand.resource == _HOST and demand.shared]
+    bytes_moved = sum(command.nbytes for command in commands if isinstance(command, Transfer))
+    delay = cost.lone_chunk_seconds(machine.host_copy_gb_s, bytes_moved)
+    for index in staged[:1] + staged[-1:]:
+        demands[index] = _Demand(_HOST, demands[index].shared + delay, demands[index].own)
+    return demands

@@ -1,7 +1,10 @@
 """The cost model: how long things take on a modelled device. Tile choice, placement and the simulator share it."""
 
+import math
+
 from blasgraph.decompose.step import DType, Kind, Shape, count_flops
 from blasgraph.scheduler.machines.machine import DeviceModel
+from blasgraph.scheduler.units import MiB
 
 DISPATCH_SECONDS = 130e-6
 """Host time to enqueue one command. Python does this for one device at a time."""
@@ -18,6 +21,17 @@ _DIAGONAL_ROWS: dict[Kind, int] = {"syrk": 256, "trmm": 1024, "trsm": 512}
 _SOLVE_SECONDS_PER_ROW = 0.6e-6
 """A solve's leaves run one after the other, however few columns they have. Each also takes the host about as
 long to launch as the device to run."""
+
+
+_LINK_RAMP_BYTES = 16 * MiB
+"""Each copy moves this much at half the link's rate. On an H100, that fits tiles of 16 to 240 MiB within a job."""
+
+LARGEST_CHUNK_BYTES = 16 * MiB
+
+_CHUNK_OVERHEAD = MiB
+"""Handing a chunk over takes about as long as one thread needs to copy this much."""
+
+_THREADS_FOR_FULL_RATE = 6
 
 
 def substitution_seconds(kind: Kind, rows: float) -> float:
@@ -41,5 +55,16 @@ def staging_seconds(host_copy_gb_s: float, nbytes: float, tiles: float = 1) -> f
     return tiles * DISPATCH_SECONDS + nbytes / (host_copy_gb_s * 1e9)
 
 
-def link_seconds(device: DeviceModel, nbytes: float) -> float:
-    return LAUNCH_SECONDS + nbytes / (device.link_gb_s * 1e9)
+def chunk_bytes(bytes_moved: int) -> int:
+    """What one thread stages at a time. A job's first and last chunk overlap nothing, and each chunk has to be
+    handed over, so the two losses are least at the geometric mean of that overhead and all the bytes.
+    """
+    return min(LARGEST_CHUNK_BYTES, max(MiB, math.isqrt(_CHUNK_OVERHEAD * bytes_moved)))
+
+
+def lone_chunk_seconds(host_copy_gb_s: float, bytes_moved: int) -> float:
+    return min(bytes_moved / 2, chunk_bytes(bytes_moved)) * _THREADS_FOR_FULL_RATE / (host_copy_gb_s * 1e9)
+
+
+def link_seconds(device: DeviceModel, nbytes: float, tiles: float = 1) -> float:
+    return LAUNCH_SECONDS + (nbytes + min(nbytes, tiles * _LINK_RAMP_BYTES)) / (device.link_gb_s * 1e9)

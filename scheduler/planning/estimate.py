@@ -57,18 +57,20 @@ def estimate_seconds(
     """
     step = call.steps[0]
     rates = [target.model.rate(step.dtype) for target in team]
-    lead, share = team[0], rates[0] / sum(rates)
     deep = spreads_depth(call, tile, len(team))
     steps = sum(count_steps(part, tile) for part in call.steps)
     pieces = block_counts(step, tile)[2] if deep else count_chains(step, tile)
+    dealt = [math.ceil(pieces * rate / sum(rates) - 0.05) for rate in rates]  # the most that each device gets
+    lead, share = team[0], max(1, dealt[0]) / pieces
     m, n, k = map(min, step.shape, tile)
     tile_bytes = step.dtype.itemsize * max(1, m * n, m * k, k * n)
-    uploaded, downloaded, staged = _traffic(step, team, matrices, share, deep)
+    uploaded, downloaded, staged = _traffic(step, tile, team, matrices, share, deep)
 
     alone = sum(_arithmetic_seconds(part, tile, lead) for part in call.steps)
-    slowdown = max(math.ceil(pieces * rate / sum(rates) - 0.05) * rates[0] / rate for rate in rates) / pieces
+    slowdown = max(count * rates[0] / rate for count, rate in zip(dealt, rates, strict=True)) / pieces
     arithmetic, one_step = alone * slowdown, alone / steps
-    link = link_seconds(lead.model, max(uploaded, downloaded))
+    carried = max(uploaded, downloaded)
+    link = link_seconds(lead.model, carried, carried / tile_bytes)
     staging = staging_seconds(host_copy_gb_s, staged, staged / tile_bytes)
     dispatch = DISPATCH_SECONDS * (steps + (2 * uploaded + downloaded) / share / tile_bytes)  # uploads are packed too
     # The last step's leaves are launched while it runs, so `one_step` already counts them.
@@ -79,9 +81,9 @@ def estimate_seconds(
     # Until a square of C has grown, each new tile feeds too few steps to keep the device busy.
     ramp = min(max(link, staging), arithmetic) / math.sqrt(max(1.0, pieces * share))
     slowest = max(
-        arithmetic + max(first_tiles, 0.75 * ramp) + last_tile,
+        arithmetic + max(first_tiles, ramp) + last_tile,
         link + min(3, steps) * one_step + last_tile,
-        staging + launches + one_step + 0.1 * ramp,
+        staging + launches + one_step,
         dispatch + launches + one_step + last_tile,
     )
     late_start = _TEAMWORK_SECONDS + substitution_seconds(step.kind, m)  # the host launches for one device at a time
@@ -89,7 +91,7 @@ def estimate_seconds(
 
 
 def _traffic(
-    step: Step, team: Sequence[Target], matrices: Mapping[str, MatrixInfo], share: float, deep: bool
+    step: Step, tile: Shape, team: Sequence[Target], matrices: Mapping[str, MatrixInfo], share: float, deep: bool
 ) -> tuple[float, float, float]:
     """The bytes that the fastest device uploads and downloads, and those that the host stages for the whole team."""
     lead, itemsize = team[0], step.dtype.itemsize
@@ -101,17 +103,25 @@ def _traffic(
     def is_staged(view: View) -> bool:
         return matrices[view.matrix].location != "pinned" and not lead.model.shares_host_memory
 
+    def stored_size(view: View) -> float:
+        """Tiles on a diagonal move whole."""
+        rows = view.shape[0]
+        return view.rect.size if view.structure == "general" else rows * (rows + min(rows, tile[0])) / 2
+
     wanted = _fractions_wanted(step, share, deep)
     inputs = {(view.matrix, view.rect): view for view in wanted if moves(view)}
     outputs = [step.c] if matrices[step.c.matrix].location in ("host", "pinned") else []
     uploaded = itemsize * sum(
-        _stored_size(view) * min(1.0, sum(part for other, part in wanted.items() if other[:2] == key))
+        stored_size(view) * min(1.0, sum(part for other, part in wanted.items() if other[:2] == key))
         for key, view in inputs.items()
     )
-    if _exceeds_memory(step, wanted, lead):
+    if itemsize * sum(stored_size(view) * part for view, part in wanted.items()) > lead.budget:
         uploaded = max(uploaded, share * step.flops * itemsize / math.sqrt(lead.budget / itemsize / 2))
-    downloaded = itemsize * share * sum(map(_stored_size, outputs))
-    staged = itemsize * sum(_stored_size(view) for view in (*inputs.values(), *outputs) if is_staged(view))
+    downloaded = itemsize * share * sum(map(stored_size, outputs))
+    staged = itemsize * sum(stored_size(view) for view in (*inputs.values(), *outputs) if is_staged(view))
+    if outputs and step.c.structure != "general" and step.c_in is None:  # its diagonal tiles go up all the same
+        diagonal = itemsize * step.shape[0] * min(step.shape[0], tile[0])
+        uploaded, staged = uploaded + share * diagonal, staged + diagonal * is_staged(step.c)
     return uploaded, downloaded, staged
 
 
@@ -135,11 +145,3 @@ def _fractions_wanted(step: Step, share: float, deep: bool) -> dict[View, float]
     else:
         fractions = 1.0 if step.is_triangular else share, share, share
     return {view: part for view, part in zip((step.a, step.b, step.c_in), fractions, strict=True) if view}
-
-
-def _exceeds_memory(step: Step, wanted: Mapping[View, float], target: Target) -> bool:
-    return step.dtype.itemsize * sum(_stored_size(view) * part for view, part in wanted.items()) > target.budget
-
-
-def _stored_size(view: View) -> float:
-    return view.rect.size if view.structure == "general" else view.rect.size / 2

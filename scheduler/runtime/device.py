@@ -18,6 +18,9 @@ from blasgraph.scheduler.units import GiB
 
 DRIVER_ERRORS = (cl.Error, KernelError)
 
+UNTIMED_QUEUE = "untimed"
+"""For work that nobody traces. Timestamps cost NVIDIA's driver some 5 µs a command."""
+
 
 class DeviceFaultError(DeviceError):
     """One device failed. The scheduler may yet finish the job without it."""
@@ -44,6 +47,7 @@ class Device:
         self.context = context or cl.Context([handle])
         # Ours even in a caller's context, so that they are in order and give timestamps.
         self.queues = {name: new_queue(self.context, handle) for name in QUEUES}
+        self.queues[UNTIMED_QUEUE] = cl.CommandQueue(self.context, handle)
         self.pool = BufferPool(self.context)
         self._kernels: dict[DType, Kernels] = {}
         self._loading = threading.Lock()

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
+import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
 from blasgraph.decompose.program import Program
 from blasgraph.decompose.rect import Rect
@@ -24,6 +26,7 @@ from blasgraph.scheduler.runtime.forks import claim_opencl, is_forked
 from blasgraph.scheduler.runtime.homes import Home
 from blasgraph.scheduler.runtime.interrupts import DeferredInterrupts
 from blasgraph.scheduler.runtime.job import Job
+from blasgraph.scheduler.runtime.pinned import allocate_pinned
 from blasgraph.scheduler.runtime.recording import Recording, can_record
 from blasgraph.scheduler.runtime.spreading import choose_device
 from blasgraph.scheduler.runtime.staging import Staging
@@ -71,6 +74,10 @@ class Engine:
         with DeferredInterrupts(job._abort):
             self._dispatcher.submit(ticket, run_here=wait)
         return job
+
+    def allocate_pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        device = min(self.fleet.devices, key=lambda device: (bool(device.failure), device.shares_host_memory))
+        return allocate_pinned(device.queues["upload"], nbytes)
 
     def if_idle(self, action: Callable[[], Outcome]) -> Outcome | None:
         return None if is_forked() else self._dispatcher.if_idle(action)

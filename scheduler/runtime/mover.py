@@ -1,9 +1,8 @@
 """Enqueues uploads and downloads: directly where the device can reach the data, else in chunks through a ring."""
 
-import math
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
@@ -16,21 +15,20 @@ from numpy.typing import NDArray
 from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.memory.commands import CommandList, Download, Transfer, Upload
+from blasgraph.scheduler.planning.cost import chunk_bytes
 from blasgraph.scheduler.runtime import copies
 from blasgraph.scheduler.runtime.board import Board, CommandError
 from blasgraph.scheduler.runtime.copies import Events, Rows
 from blasgraph.scheduler.runtime.device import Device, new_queue
 from blasgraph.scheduler.runtime.homes import DevicePart, Home, HostPart
-from blasgraph.scheduler.runtime.staging import SLOT_BYTES, Ring, Staging, StagingSlot
+from blasgraph.scheduler.runtime.staging import Ring, Staging, StagingSlot
 from blasgraph.scheduler.runtime.workspace import Workspace
-from blasgraph.scheduler.units import MiB
 
 Delegate = Callable[[int, Callable[[], None]], None]
 """Runs a chore for a command, on a copier thread or at once."""
 
-_CHUNK_OVERHEAD = MiB
-"""Handing a chunk over takes about as long as one thread needs to copy this much. The first and the last chunk's
-copies overlap nothing, so the two losses are least where a chunk is the geometric mean of this and all the bytes."""
+_UPLOADS_AHEAD = 2
+"""One runs while the next waits, so the link never idles."""
 
 
 class Mover:
@@ -45,10 +43,11 @@ class Mover:
     ) -> None:
         self._commands, self._homes, self._devices = command_list.commands, homes, devices
         self._workspace, self._board, self._staging = workspace, board, staging
-        self._chunk_bytes = min(SLOT_BYTES, max(MiB, math.isqrt(_CHUNK_OVERHEAD * command_list.bytes_moved)))
+        self._chunk_bytes = chunk_bytes(command_list.bytes_moved)
         self._lock = threading.Lock()
         self._foreign_lock = threading.Lock()
         self._chunks_left: dict[int, int] = {}
+        self._latest_uploads: defaultdict[int, deque[int]] = defaultdict(deque)
         self._followers: defaultdict[int, list[int]] = defaultdict(list)
         for index, command in enumerate(self._commands):
             if isinstance(command, Upload) and command.leader is not None and self._shares_staging(command):
@@ -83,6 +82,8 @@ class Mover:
     def _move_directly(self, index: int, command: Transfer, part: HostPart | DevicePart, up: bool) -> None:
         wait_for = self._board.wait_list(command)
         if isinstance(part, HostPart):
+            if not self._workspace.small:
+                self._await_turn(index, command)
             self._enqueue(index, command.rect, part.array, wait_for)
         else:
             queue = self._array_queue(part.buffer.context, self._devices[command.device].handle)
@@ -94,6 +95,19 @@ class Mover:
             self._board.events[index] += events
             queue.flush()
         self._board.mark_issued(index)
+
+    def _await_turn(self, index: int, command: Transfer) -> None:
+        """Hold a copy back until it is about to run. NVIDIA's driver can make a kernel that waits for another
+        queue's kernel wait also for every copy that was enqueued before it.
+        """
+        if isinstance(command, Upload):
+            uploads = self._latest_uploads[command.device]
+            uploads.append(index)
+            if len(uploads) > _UPLOADS_AHEAD:
+                self._board.await_finished(uploads.popleft())
+        else:
+            for earlier in command.after:
+                self._board.await_finished(earlier)
 
     def _stage_uploads(self, indices: list[int], delegate: Delegate) -> None:
         """One staging copy serves all these uploads of the same data."""
@@ -120,8 +134,7 @@ class Mover:
 
     def _stage_download(self, index: int, command: Transfer, delegate: Delegate) -> None:
         wait_for = self._board.wait_list(command)
-        for earlier in command.after:  # rather than tie up slots and copiers while the kernels run
-            self._board.await_finished(earlier)
+        self._await_turn(index, command)  # which also keeps slots and copiers free while the kernels run
 
         def deliver(chunk: Rect, slot: StagingSlot) -> None:
             try:

@@ -8,7 +8,7 @@ from blasgraph.decompose.step import Scalars
 from blasgraph.scheduler.memory.commands import CommandList, Compute, Pack, Transfer, Upload
 from blasgraph.scheduler.planning.planner import Schedule
 from blasgraph.scheduler.runtime import copies
-from blasgraph.scheduler.runtime.device import Device
+from blasgraph.scheduler.runtime.device import UNTIMED_QUEUE, Device
 from blasgraph.scheduler.runtime.homes import Home, HostPart
 from blasgraph.scheduler.runtime.launcher import Launcher
 from blasgraph.scheduler.runtime.workspace import Workspace, is_small
@@ -22,7 +22,7 @@ def can_record(schedule: Schedule, command_list: CommandList) -> bool:
 class Recording:
     """Made by running the job. It keeps its own buffers, and always works on the same contiguous host arrays.
 
-    It shares the device's kernels and a queue, so it may be made and played only while no job is running.
+    It shares the device's kernels, so it may be made and played only while no job is running.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Recording:
     ) -> None:
         self.device = device = devices[schedule.devices[0]]
         buffers = [cl.Buffer(device.context, cl.mem_flags.READ_WRITE, nbytes) for _, nbytes in command_list.buffers]
-        workspace = Workspace(command_list, devices, buffers)
+        workspace = Workspace(command_list, devices, buffers, UNTIMED_QUEUE)
         launcher = Launcher(schedule.graph.steps, scalars, devices, workspace)
         self._calls: list[Callable[[], cl.Event]] = []
         for index, command in enumerate(command_list.commands):

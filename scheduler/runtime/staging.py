@@ -11,12 +11,10 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from blasgraph.scheduler.planning.cost import LARGEST_CHUNK_BYTES
 from blasgraph.scheduler.runtime.crew import Crew
 from blasgraph.scheduler.runtime.device import Device
 from blasgraph.scheduler.runtime.pinned import allocate_pinned
-from blasgraph.scheduler.units import MiB
-
-SLOT_BYTES = 16 * MiB
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 COPIERS = max(2, min(_CORES - 2, 14))
@@ -72,8 +70,8 @@ class Ring:
         for device in self._devices:
             if not device.shares_host_memory and device.failure is None:
                 with suppress(MemoryError):  # an unpinned slot is slower, and as correct
-                    return allocate_pinned(device.queues["upload"], SLOT_BYTES)
-        return np.empty(SLOT_BYTES, np.uint8)
+                    return allocate_pinned(device.queues["upload"], LARGEST_CHUNK_BYTES)
+        return np.empty(LARGEST_CHUNK_BYTES, np.uint8)
 
 
 def _is_quiet(slot: StagingSlot) -> bool:

@@ -21,14 +21,22 @@ def is_small(command_list: CommandList) -> bool:
 class Workspace:
     """Takes each buffer from its device's pool when a command first uses it."""
 
-    def __init__(self, command_list: CommandList, devices: Sequence[Device], held: Sequence[cl.Buffer]) -> None:
+    def __init__(
+        self,
+        command_list: CommandList,
+        devices: Sequence[Device],
+        held: Sequence[cl.Buffer],
+        sole_queue: str = COMPUTE_QUEUES[0],
+    ) -> None:
+        """A small job's commands all go to the `sole_queue`."""
         self._sizes, self._devices = command_list.buffers, devices
+        self._sole_queue = sole_queue
         self._buffers = dict(enumerate(held))
         self._lock = threading.Lock()
         self.small = is_small(command_list)
 
     def queue(self, command: Command) -> cl.CommandQueue:
-        return self._devices[command.device].queues[COMPUTE_QUEUES[0] if self.small else command.queue]
+        return self._devices[command.device].queues[self._sole_queue if self.small else command.queue]
 
     def buffer(self, number: int, command: int) -> cl.Buffer:
         if number not in self._buffers:
