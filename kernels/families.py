@@ -95,14 +95,23 @@ def _local_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
 
 
 def _vector_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
-    """A patch takes three quarters of the registers: AVX2 has 16, and NEON and AVX-512 have 32."""
+    """A patch takes three quarters of the registers: AVX2 has 16, and NEON and AVX-512 have 32.
+
+    With more than six rows in a patch, Intel's compiler spills sums.
+    """
     vector_bytes = min(64, max(16, 4 * device.native_vector_width_float))
-    patches = {16: [(6, 4), (8, 3), (6, 2)], 32: [(6, 2), (4, 3)], 64: [(8, 3), (12, 2), (6, 2)]}[vector_bytes]
+    patches = {16: [(6, 4), (8, 3), (6, 2)], 32: [(6, 2), (4, 3)], 64: [(6, 4), (8, 3), (12, 2)]}[vector_bytes]
+    tiles = [(96, 256), (192, 256), (96, 512), (192, 128)]
+    if vector_bytes == 64:  # such cores have a larger level 2 cache
+        tiles.sort(key=lambda tile: -tile[0])
     width = vector_bytes // real_size
-    for rows, cols, depth in ((192, 96, 256), (192, 192, 256), (192, 96, 512), (192, 192, 128)):
+    for cols, depth in tiles:
         for patch_rows, vectors in patches:
-            large = Tiling(rows, cols, depth, patch_rows, vectors * width, width, residents=2)
-            yield Packing(patch_rows, vectors * width, 4, large, replace(large, rows=96, cols=96))
+            patch_cols = vectors * width
+            if cols % patch_cols == 0:
+                large = Tiling(192, cols, depth, patch_rows, patch_cols, width, residents=2)
+                thin = replace(large, cols=patch_cols) if 96 % patch_cols else replace(large, rows=96, cols=96)
+                yield Packing(patch_rows, patch_cols, 4, large, thin)
 
 
 def _is_cpu(device: cl.Device) -> bool:
