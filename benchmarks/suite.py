@@ -162,9 +162,12 @@ def cliffs(lab):
 
 
 def shapes(lab):
-    """Thin and tall shapes, on the device"""
+    """Thin, tall and smaller shapes, on the device"""
     lab.compare(lab.case("gemm", (16384, 16384, 256)), "resident", ["cublas"], 0.7)
     lab.compare(lab.case("syrk", (512, 512, 1_000_000), trans="T"), "resident", ["cublas"], 0.7)
+    for size in 4096, 2048, (8192, 1, 8192):
+        for routine in "trmm", "trsm":
+            lab.compare(lab.case(routine, size), "resident", ["cublas"])
 
 
 def local_memory(lab):

@@ -299,3 +299,23 @@ def test_a_long_job_shows_progress(monkeypatch, capsys):
     with rig.scheduler(tile=2, progress=True):
         bg.gemm(ONES, ONES)
     assert "GFLOP" in capsys.readouterr().err
+
+
+def test_direct_copies_are_enqueued_only_shortly_before_they_can_run(monkeypatch):
+    enqueue, early, uploads = Mover._enqueue, [], []
+
+    def watched(mover, index, *args):
+        command, events = mover._commands[index], mover._board.events
+        if command.kind == "upload":
+            uploads.append(index)
+        awaited = uploads[:-2] if command.kind == "upload" else command.after
+        early.append(any(event.command_execution_status != COMPLETE for i in awaited for event in events[i]))
+        enqueue(mover, index, *args)
+
+    monkeypatch.setattr(Mover, "_enqueue", watched)
+    with rig.scheduler(tile=256) as scheduler:
+        a, c = scheduler.empty_pinned((2, 768, 768))
+        a[:] = 1
+        assert (bg.gemm(a, a, out=c) == 768).all()
+    assert len(early) == 18
+    assert not any(early)

@@ -104,6 +104,21 @@ def test_eight_h200s_come_close_to_ideal(routine, least):
     assert plan.bounds.ideal / plan.simulate().makespan >= least
 
 
+def test_a_product_hides_nearly_all_its_copies():
+    trace = bg.plan(square_op("gemm", 16384), rig.machine(132), tile=2048).simulate()
+    busy = sum(span.end - span.start for span in trace.spans if span.is_step)
+    assert busy > 0.93 * trace.makespan
+
+
+def test_nothing_waits_for_a_recent_download_while_there_is_memory_to_spare():
+    commands = bg.plan(square_op("gemm", 16384, pinned=False), rig.machine(132), tile=4096).commands
+    downloads = [node for node, command in commands.nodes.items() if command["kind"] == "download"]
+    assert len(downloads) == 16
+    place = {node: number for number, node in enumerate(commands)}
+    for download, much_later in zip(downloads, downloads[4:], strict=False):
+        assert all(place[node] > place[much_later] for node in commands.successors(download))
+
+
 @pytest.mark.parametrize("pinned", [True, False])
 @pytest.mark.parametrize("n", [256, 4096, 16384, 32768])
 @pytest.mark.parametrize("routine", ROUTINES)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from blasgraph.decompose import equations
 from blasgraph.frontend.binding import Binding
 from blasgraph.frontend.op import Op
+from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.runtime.device import DRIVER_ERRORS
 from blasgraph.scheduler.runtime.engine import Engine
 from blasgraph.scheduler.runtime.recording import Recording
@@ -66,7 +67,7 @@ class Repeats:
         history = self._history_of((routine, forms, *kwargs))
         try:
             return self._engine.if_idle(partial(self._replay, history, routine, args, kwargs))
-        except (*DRIVER_ERRORS, MemoryError):  # if the fault lasts, the job will meet it too and deal with it
+        except (*DRIVER_ERRORS, DeviceError, MemoryError):  # if the fault lasts, the job will meet it and deal with it
             return None
 
     def forget(self) -> None:
