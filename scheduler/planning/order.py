@@ -49,7 +49,8 @@ def _prioritise(graph: TaskGraph, nodes: Sequence[int], target: Target, batch: i
         block, slabs = _block_of_c(first, target, *grid), _opening_slabs(first, target, *grid)
         for node, (i, j, k) in places.items():
             if block is None:
-                priorities[node] = batch, min(k, slabs), max(i, j), j > i, i, j, k
+                keeps_a_triangle = graph.steps[node].c.structure != "general"  # so its tile of C has to go up
+                priorities[node] = batch, slabs if keeps_a_triangle else min(k, slabs), max(i, j), j > i, i, j, k
             else:
                 priorities[node] = batch, j // block[1], i // block[0], k, i, j
     for node in followers:  # copies and sums run while what they read is still on the device
