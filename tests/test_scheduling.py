@@ -204,3 +204,10 @@ def test_out_of_core_traffic_is_near_its_bound(shape, limit, tile):
     trace = bg.plan(op, rig.machine(132), tile=tile, memory_limit=limit).simulate()
     assert trace.peak_memory[0] <= limit
     assert trace.bytes_uploaded / 8 <= 2 * 2 * m * n * k / math.sqrt(limit / 8)
+
+
+@pytest.mark.parametrize("host_copy", [25, 30, 34])
+def test_the_default_tile_streams_with_little_traffic(host_copy):
+    machine = rig.machine(132, tflops_per_unit=0.4, link_gb_s=40, host_copy_gb_s=host_copy)
+    trace = bg.plan(square_op("gemm", 32768, pinned=False), machine, memory_limit="6 GiB").simulate()
+    assert trace.bytes_uploaded <= 1.4 * 8 * 2 * 32768**3 / math.sqrt(6 * 2**30 / 8)

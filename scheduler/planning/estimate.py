@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from blasgraph.decompose.program import Call, MatrixInfo
 from blasgraph.decompose.step import Shape, Step
@@ -17,6 +18,16 @@ from blasgraph.scheduler.planning.targets import Target
 
 _TEAMWORK_SECONDS = 300e-6
 """Waking the threads of one more device."""
+
+
+class _Traffic(NamedTuple):
+    """The bytes that the fastest device uploads and downloads, and those that the host stages for the whole team."""
+
+    uploaded: float
+    downloaded: float
+    staged: float
+    streams: bool
+    """The inputs do not fit on the device, so some go up more than once."""
 
 
 def block_counts(step: Step, tile: Shape) -> Shape:
@@ -64,7 +75,7 @@ def estimate_seconds(
     lead, share = team[0], max(1, dealt[0]) / pieces
     m, n, k = map(min, step.shape, tile)
     tile_bytes = step.dtype.itemsize * max(1, m * n, m * k, k * n)
-    uploaded, downloaded, staged = _traffic(step, tile, team, matrices, share, deep)
+    uploaded, downloaded, staged, streams = _traffic(step, tile, team, matrices, share, deep)
 
     alone = sum(_arithmetic_seconds(part, tile, lead) for part in call.steps)
     slowdown = max(count * rates[0] / rate for count, rate in zip(dealt, rates, strict=True)) / pieces
@@ -78,8 +89,9 @@ def estimate_seconds(
 
     first_tiles = max(link, staging) * min(1.0, 2 * tile_bytes / max(1.0, uploaded))
     last_tile = link_seconds(lead.model, min(downloaded, step.dtype.itemsize * m * n))
-    # Until a square of C has grown, each new tile feeds too few steps to keep the device busy.
-    ramp = min(max(link, staging), arithmetic) / math.sqrt(max(1.0, pieces * share))
+    # Until a square of C has grown, each new tile feeds too few steps to keep the device busy. Streamed factors
+    # sweep a whole block of C from the start, and there smaller tiles would gain nothing.
+    ramp = 0.0 if streams else min(max(link, staging), arithmetic) / math.sqrt(max(1.0, pieces * share))
     slowest = max(
         arithmetic + max(first_tiles, ramp) + last_tile,
         link + min(3, steps) * one_step + last_tile,
@@ -92,8 +104,7 @@ def estimate_seconds(
 
 def _traffic(
     step: Step, tile: Shape, team: Sequence[Target], matrices: Mapping[str, MatrixInfo], share: float, deep: bool
-) -> tuple[float, float, float]:
-    """The bytes that the fastest device uploads and downloads, and those that the host stages for the whole team."""
+) -> _Traffic:
     lead, itemsize = team[0], step.dtype.itemsize
 
     def moves(view: View) -> bool:
@@ -115,14 +126,15 @@ def _traffic(
         stored_size(view) * min(1.0, sum(part for other, part in wanted.items() if other[:2] == key))
         for key, view in inputs.items()
     )
-    if itemsize * sum(stored_size(view) * part for view, part in wanted.items()) > lead.budget:
+    streams = itemsize * sum(stored_size(view) * part for view, part in wanted.items()) > lead.budget
+    if streams:
         uploaded = max(uploaded, share * step.flops * itemsize / math.sqrt(lead.budget / itemsize / 2))
     downloaded = itemsize * share * sum(map(stored_size, outputs))
     staged = itemsize * sum(stored_size(view) for view in (*inputs.values(), *outputs) if is_staged(view))
     if outputs and step.c.structure != "general" and step.c_in is None:  # its diagonal tiles go up all the same
         diagonal = itemsize * step.shape[0] * min(step.shape[0], tile[0])
         uploaded, staged = uploaded + share * diagonal, staged + diagonal * is_staged(step.c)
-    return uploaded, downloaded, staged
+    return _Traffic(uploaded, downloaded, staged, streams)
 
 
 def _arithmetic_seconds(step: Step, tile: Shape, target: Target) -> float:
