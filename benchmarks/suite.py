@@ -229,6 +229,9 @@ def start(lab):
 
 def prediction(lab, sizes=(16384, 8192)):
     """Simulated time over measured time"""
+    machine = lab.ours.scheduler.machine
+    lab.figure("measured host copy in GB/s", machine.host_copy_gb_s)
+    lab.figure("measured link in GB/s", machine.devices[0].link_gb_s)
     for size in sizes:
         for setting in "ordinary", "pinned":
             for routine in MAIN:

@@ -27,7 +27,7 @@ from blasgraph.scheduler.units import MiB
 _FILE = "rates-1.json"
 _KEYS = ("float32", "float64", "link_gb_s", "host_copy_gb_s")
 _LONG_ENOUGH_SECONDS = 0.02
-_MOST_RUNS = 8
+_HOST_COPY_RUNS = 6
 _SIDES = (512, 1024, 2048, 4096)
 _COPIED_COLS = 4 * _SIDES[-1]
 
@@ -118,13 +118,11 @@ class _Probe:
         return max(_rate_of_largest_transfers(self._trace(op)) for _ in range(3)) / 1e9
 
     def host_copy_gb_s(self) -> float:
-        """From end to end, in both directions together. Runs get faster until all the staging slots are pinned."""
+        """From end to end, in both directions together. The best run counts, since other programs only slow it."""
+        self.engine.pin_staging()
         ordinary = np.zeros((self._copied_rows, _COPIED_COLS), np.float32)
         op = _thin_update(ordinary)
-        seconds = [self._trace(op).makespan for _ in range(3)]
-        while len(seconds) < _MOST_RUNS and seconds[-1] < 0.97 * min(seconds[:-1]):
-            seconds.append(self._trace(op).makespan)
-        return 2 * ordinary.nbytes / min(seconds) / 1e9
+        return 2 * ordinary.nbytes / min(self._trace(op).makespan for _ in range(_HOST_COPY_RUNS)) / 1e9
 
     def _trace(self, op: Op) -> Trace:
         task = make_task(Binding([op]), self.engine.fleet, lambda operand: operand, single=True)

@@ -79,6 +79,11 @@ class Engine:
         device = min(self.fleet.devices, key=lambda device: (bool(device.failure), device.shares_host_memory))
         return allocate_pinned(device.queues["upload"], nbytes)
 
+    def pin_staging(self) -> None:
+        """Pay now what the first large jobs would pay bit by bit."""
+        self._staging.up.make_all()
+        self._staging.down.make_all()
+
     def if_idle(self, action: Callable[[], Outcome]) -> Outcome | None:
         return None if is_forked() else self._dispatcher.if_idle(action)
 

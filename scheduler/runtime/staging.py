@@ -32,7 +32,7 @@ class Ring:
     """Pinning is slow, so slots are made only as they are needed, and kept."""
 
     def __init__(self, devices: Sequence[Device], size: int) -> None:
-        self._devices, self._unmade = devices, size
+        self._devices, self._size, self._unmade = devices, size, size
         self._free: deque[StagingSlot] = deque()
         self._changed = threading.Condition()
 
@@ -62,6 +62,10 @@ class Ring:
         with self._changed:
             self._free.append(slot)
             self._changed.notify()
+
+    def make_all(self) -> None:
+        for slot in [self.acquire() for _ in range(self._size)]:
+            self.release(slot)
 
     def clear(self) -> None:
         self._free.clear()
