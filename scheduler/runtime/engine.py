@@ -89,8 +89,8 @@ class Engine:
 
     def record(self, program: Program, scalars: Scalars, homes: Mapping[str, Home]) -> Recording | None:
         """None if the program is not of a kind that can be recorded. Call it within `if_idle`."""
-        schedule = self.fleet.plan(program, scalars).schedule
-        command_list = lower(schedule, {})
+        plan = self.fleet.plan(program, scalars)
+        schedule, command_list = plan.schedule, plan.commands({}, set(), check=lambda: None)
         if not can_record(schedule, command_list):
             return None
         with DeferredInterrupts(lambda: None):
