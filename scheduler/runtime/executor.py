@@ -84,12 +84,23 @@ class Executor:
             for index in indices:
                 while seconds > _AHEAD_SECONDS or len(ahead) > _AHEAD_COMMANDS:
                     oldest, duration = ahead.popleft()
+                    self._lend_core(oldest)
                     self.board.await_finished(oldest)
                     seconds -= duration
                 ahead.append((index, self._issue(index)))
                 seconds += ahead[-1][1]
+            for oldest, _ in ahead:
+                self._lend_core(oldest)
         except BaseException as error:
             self._fail(index, error)
+
+    def _lend_core(self, index: int) -> None:
+        """Intel's CPU runtime leaves one core to a thread that waits for a kernel, if the kernel can start by then."""
+        command = self._commands[index]
+        device = self._devices[command.device]
+        if device.shares_host_memory and device.compute_units > 1 and isinstance(command, Compute | Pack):
+            for awaited in (*command.after, index):
+                self.board.await_finished(awaited)
 
     def _issue(self, index: int) -> float:
         """Enqueue a command. Returns roughly how long it will take."""
