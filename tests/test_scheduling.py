@@ -211,3 +211,21 @@ def test_the_default_tile_streams_with_little_traffic(host_copy):
     machine = rig.machine(132, tflops_per_unit=0.4, link_gb_s=40, host_copy_gb_s=host_copy)
     trace = bg.plan(square_op("gemm", 32768, pinned=False), machine, memory_limit="6 GiB").simulate()
     assert trace.bytes_uploaded <= 1.4 * 8 * 2 * 32768**3 / math.sqrt(6 * 2**30 / 8)
+
+
+def one_core():
+    machine = rig.machine(1, tflops_per_unit=0.03, link_gb_s=10)
+    return replace(machine, devices=(replace(machine.devices[0], shares_host_memory=True),))
+
+
+@pytest.mark.parametrize("routine", ROUTINES)
+def test_one_core_has_no_copies_to_overlap_and_gets_one_step(routine):
+    assert len(bg.plan(square_op(routine, 1024, pinned=False), one_core()).graph) == 1
+
+
+def test_one_core_reuses_the_buffers_of_each_slice_for_the_next():
+    def peak(depth):
+        op = lazy.gemm(placeholder((512, depth)), placeholder((depth, 512)))
+        return bg.plan(op, one_core(), tile=512).simulate().peak_memory[0]
+
+    assert peak(16 * 512) == peak(512)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from blasgraph.scheduler.memory.commands import Allocation, Command, Download, Release
+from blasgraph.scheduler.planning.targets import Target
 from blasgraph.scheduler.units import GiB
 
 NEVER = math.inf
@@ -51,8 +52,10 @@ class Ledger:
 
 
 class DeviceMemory:
-    def __init__(self, device: int, budget: int, ledger: Ledger) -> None:
-        self.device, self.budget, self._ledger = device, budget, ledger
+    def __init__(self, device: int, target: Target, ledger: Ledger) -> None:
+        self.device, self.budget, self._ledger = device, target.budget, ledger
+        # A CPU's copies run on its cores, so no more of them can run ahead than it has.
+        self._most_idle = min(_MOST_IDLE, target.model.compute_units if target.model.shares_host_memory else math.inf)
         self.used = self.peak = 0
         self._by_age: OrderedDict[Buffer, None] = OrderedDict()
         self._idle: defaultdict[tuple[int, bool], OrderedDict[Buffer, None]] = defaultdict(OrderedDict)
@@ -79,7 +82,7 @@ class DeviceMemory:
 
         If memory allows, no command from number `quiet_by` on has used it.
         """
-        enough = max(_FEWEST_IDLE, min(_MOST_IDLE, _IDLE_BYTES // nbytes))
+        enough = min(self._most_idle, max(_FEWEST_IDLE, _IDLE_BYTES // nbytes))
         for idle in self._idle[nbytes, True], self._idle[nbytes, False]:
             if len(idle) >= enough and next(iter(idle)).last_use < quiet_by:
                 buffer, _ = idle.popitem(last=False)

@@ -34,7 +34,7 @@ class _Lowering:
         self._ledger = Ledger()
         self._commands = self._ledger.commands
         self._forecast = Forecast(schedule)
-        self._memories = [DeviceMemory(i, target.budget, self._ledger) for i, target in enumerate(schedule.targets)]
+        self._memories = [DeviceMemory(i, target, self._ledger) for i, target in enumerate(schedule.targets)]
         self._queues = [cycle(COMPUTE_QUEUES) for _ in schedule.targets]
         bystanders = {
             name: MatrixInfo(name, (0, 0), tiles[0].dtype, "computed") for name, tiles in holdings.items() if tiles

@@ -92,8 +92,11 @@ def estimate_seconds(
     # Until a square of C has grown, each new tile feeds too few steps to keep the device busy. Streamed factors
     # sweep a whole block of C from the start, and there smaller tiles would gain nothing.
     ramp = 0.0 if streams else min(max(link, staging), arithmetic) / math.sqrt(max(1.0, pieces * share))
+    # On a CPU a copy takes one of the cores, so that share of it is lost even when it overlaps a step.
+    stolen = 1 / lead.model.compute_units if lead.model.shares_host_memory else 0.0
+    copies = link + link_seconds(lead.model, min(uploaded, downloaded), carried / tile_bytes)
     slowest = max(
-        arithmetic + max(first_tiles, ramp) + last_tile,
+        arithmetic + (1 - stolen) * (max(first_tiles, ramp) + last_tile) + stolen * copies,
         link + min(3, steps) * one_step + last_tile,
         staging + launches + one_step,
         dispatch + launches + one_step + last_tile,
