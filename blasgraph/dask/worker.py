@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from blasgraph.decompose.rules import split
 from blasgraph.decompose.step import Step
 from blasgraph.decompose.view import View
 from blasgraph.frontend.op import Arguments, Op
-from blasgraph.frontend.scheduler import Scheduler, scheduler_for
+from blasgraph.frontend.scheduler import Scheduler, current_scheduler
 from blasgraph.scheduler.planning.tiling import cuts_for
 
 _ELEMENTS_PER_CORE = 1024**2
@@ -24,7 +25,7 @@ _ELEMENTS_PER_CORE = 1024**2
 class BlockStep:
     """Returns the block that its step writes, as a new array. It changes no chunk, so Dask may run it again.
 
-    A step reads one C and writes another, so a chain of updates costs no copy of C on the host.
+    On a GPU a step reads one C and writes another, so a chain of updates costs no copy of C on the host.
     """
 
     step: Step
@@ -37,18 +38,19 @@ class BlockStep:
 
     def __call__(self, **chunks: NDArray[Any] | None) -> NDArray[Any]:
         """`c_in` is None for a block that nothing has written yet."""
-        shape, dtype = self.step.c.rect.shape, self.step.dtype
-        if self._writes_a_triangle:  # the other triangle must carry over, so work in place on a copy
-            before = chunks.pop("c_in")
-            result = np.zeros(shape, dtype) if before is None else np.array(before, dtype)
-        else:
-            result = np.empty(shape, dtype)
+        shape, dtype, scheduler = self.step.c.rect.shape, self.step.dtype, current_scheduler()
         arrays = {name: chunk.reshape(len(chunk), -1) for name, chunk in chunks.items() if chunk is not None}
+        cores = _cpu_cores(scheduler)
+        # A copy of C carries the other triangle over, and on a CPU it spares a second tile.
+        in_place = self._writes_a_triangle or cores > 0
+        if in_place and "c_in" in arrays:
+            result = np.array(arrays.pop("c_in"), dtype, order="C")
+        else:
+            result = np.zeros(shape, dtype) if self._writes_a_triangle else np.empty(shape, dtype)
         arrays["c"] = result
-        whole = _on_arguments(self.step, in_place=self._writes_a_triangle)
-        scheduler = scheduler_for(self._op(whole, arrays))
-        for piece in _pieces(whole, scheduler):
-            scheduler.run(self._op(piece, arrays))
+        whole = _on_arguments(self.step, in_place=in_place)
+        for _, chain in groupby(_pieces(whole, cores) if cores else [whole], key=lambda piece: piece.c):
+            scheduler.run([self._op(piece, arrays) for piece in chain])
         return result.ravel() if self.vector else result
 
     @property
@@ -65,14 +67,19 @@ class BlockStep:
         return Op(call, (_on_arguments(step, in_place=in_place),))
 
 
-def _pieces(step: Step, scheduler: Scheduler) -> Iterable[Step]:
-    """A GPU gets the step as one job. A CPU's tiles count against the worker's memory, so it gets small ones."""
+def _cpu_cores(scheduler: Scheduler) -> int:
+    """Zero unless all its devices are CPUs."""
     devices = scheduler._engine.fleet.devices
-    if not all(device.shares_host_memory for device in devices):
-        return [step]
-    elements = _ELEMENTS_PER_CORE * sum(device.compute_units for device in devices)
+    return sum(device.compute_units for device in devices) * all(device.shares_host_memory for device in devices)
+
+
+def _pieces(step: Step, cores: int) -> Iterable[Step]:
+    """A CPU's tiles count against the worker's memory, so it gets small pieces, and one job for each piece of C."""
+    elements = _ELEMENTS_PER_CORE * cores
     side = max(math.isqrt(elements), elements // sorted(step.shape)[1])  # a thin piece may be long
-    return split(step, cuts_for(step, (side, side, side)))
+    # C stays for the whole job, so a large C with shallow factors takes the fewest copies for its memory.
+    tile = (side, 2 * side, math.ceil(side / 4)) if step.kind == "gemm" else (side, side, side)
+    return split(step, cuts_for(step, tile))
 
 
 def _inputs(step: Step) -> dict[str, View]:

@@ -200,12 +200,14 @@ def current_repeats() -> Repeats | None:
 
 def scheduler_for(op: Op) -> Scheduler:
     """The one selected in this thread, else that of a Matrix operand, else the default."""
-    if selected := _selected.get():
-        return selected[-1]
-    for operand in op._operands.values():
+    for operand in () if _selected.get() else op._operands.values():
         if isinstance(operand.kin, Matrix):
             return operand.kin._scheduler
-    return default_scheduler()
+    return current_scheduler()
+
+
+def current_scheduler() -> Scheduler:
+    return selected[-1] if (selected := _selected.get()) else default_scheduler()
 
 
 def default_scheduler() -> Scheduler:
