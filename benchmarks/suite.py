@@ -14,6 +14,7 @@ import time
 import traceback
 from collections import defaultdict
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from unittest import mock
 
@@ -23,6 +24,7 @@ from blasgraph.bench.chart import bar_chart
 from blasgraph.bench.ours import Blasgraph
 from blasgraph.bench.results import Comparison
 from blasgraph.bench.runner import Bench
+from blasgraph.frontend.measure import measure_machine
 from blasgraph.scheduler.runtime.discovery import select_devices
 from blasgraph.scheduler.units import GiB, format_bytes, format_seconds
 
@@ -40,6 +42,12 @@ class Lab:
         self.ours = Blasgraph(bg.Scheduler(options.devices))
         self.failed = []
         self._started, self._timed, self._variant = time.monotonic(), {}, ""
+
+    @cached_property
+    def machine(self):
+        """Cached rates may date from a time when the host was busy."""
+        measure_machine(self.ours.scheduler._engine.fleet.devices, afresh=True)
+        return self.ours.scheduler.machine
 
     def case(self, routine, size, dtype="float64", **keywords):
         sides = size if isinstance(size, tuple) else (size,) * 3
@@ -229,7 +237,7 @@ def start(lab):
 
 def prediction(lab, sizes=(16384, 8192)):
     """Simulated time over measured time"""
-    machine = lab.ours.scheduler.machine
+    machine = lab.machine
     lab.figure("measured host copy in GB/s", machine.host_copy_gb_s)
     lab.figure("measured link in GB/s", machine.devices[0].link_gb_s)
     for size in sizes:

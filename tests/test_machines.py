@@ -1,5 +1,6 @@
 """Machine files, and measuring a real machine."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import blasgraph as bg
+from blasgraph.cli.devices import devices
 from blasgraph.frontend import measure
 from tests import rig
 
@@ -97,3 +99,21 @@ def test_a_model_is_measured_once_and_a_damaged_cache_costs_a_warning(measuremen
     assert machines[0].source == "measured"
     assert machines[0].devices[0].tflops["float32"] > 0
     assert "damaged" in caplog.text
+
+
+def test_saving_a_machine_file_replaces_rates_that_were_measured_under_load(measurements, tmp_path):
+    def host_copy():
+        measure._known.clear()
+        with bg.Scheduler("0") as scheduler:
+            return scheduler.machine.host_copy_gb_s
+
+    host_copy()
+    cache = tmp_path / measure._FILE
+    slow = {name: dict.fromkeys(rates, 1e-6) for name, rates in json.loads(cache.read_text()).items()}
+    cache.write_text(json.dumps(slow | {"another model": next(iter(slow.values()))}))
+    assert host_copy() == 1e-6
+    devices("0,0", save=tmp_path / "box.toml")
+    assert host_copy() == pytest.approx(bg.Machine.load(tmp_path / "box.toml").host_copy_gb_s, rel=0.01)
+    assert host_copy() > 0.01
+    assert len(measurements) == 2
+    assert "another model" in json.loads(cache.read_text())

@@ -10,6 +10,7 @@ import blasgraph
 from blasgraph.cli import options
 from blasgraph.cli.drafts import drafts
 from blasgraph.cli.output import print_json, print_table
+from blasgraph.frontend.measure import measure_machine
 from blasgraph.kernels import suitable_families
 from blasgraph.scheduler.drafts import blamed_on
 from blasgraph.scheduler.runtime.discovery import find_devices, is_cpu, select_devices
@@ -28,7 +29,7 @@ def devices(
     found = [describe(device) | {"chosen": device in chosen} for device in find_devices()]
     if save:
         with drafts(save) as draft, blasgraph.Scheduler(devices) as scheduler, blamed_on(save):
-            scheduler.machine.save(draft[save])
+            measure_machine(scheduler._engine.fleet.devices, afresh=True).save(draft[save])
     if as_json:
         print_json(found)
         return

@@ -36,10 +36,14 @@ _lock = threading.Lock()
 _known: dict[str, dict[str, float]] = {}
 
 
-def measure_machine(devices: Sequence[Device]) -> Machine:
-    """Rates are kept per compute unit, so sub-devices and equal models share one measurement."""
+def measure_machine(devices: Sequence[Device], *, afresh: bool = False) -> Machine:
+    """Rates are kept per compute unit, so sub-devices and equal models share one measurement.
+
+    Those taken while other programs were busy are too low. `afresh` replaces what is kept for these devices.
+    """
+    outdated = {device.model_name for device in devices if afresh}
     with _lock:
-        stored = _load() | _known
+        stored = {name: rates for name, rates in (_load() | _known).items() if name not in outdated}
         for device in devices:
             if device.model_name not in stored:
                 try:
