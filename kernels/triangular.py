@@ -71,7 +71,7 @@ class Triangular:
         depth = (b.rows - 1) // leaf * leaf
         yield products.pack_into(queue, "left", a, packed.left(0, 0), wait_for)
         yield products.pack_into(queue, "right", _rows(b, 0, depth).transposed(), packed.right(0), None)
-        yield self._all_leaves(self._trmm_leaves, queue, alpha, a, b, None)
+        yield self._leaves(self._trmm_leaves, queue, alpha, a, b, None)
         left, right, target = packed.left(leaf, 0), packed.right(0), _rows(b, leaf, b.rows)
         grid = products.grid(target.rows, b.cols, depth, triangle=False, packed=True, may_slice=False)
         yield products.multiply_panels(queue, grid, alpha, left, right, depth, 1, target, None, stair=leaf)
@@ -80,20 +80,20 @@ class Triangular:
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, wait_for: WaitFor
     ) -> Iterator[cl.Event]:
         """Each leaf updates all rows below it at once, which gives even a single column of b many work-groups."""
-        yield self._one_leaf(self._trsm_leaves, queue, alpha, a, b, 0, wait_for)
+        yield self._leaves(self._trsm_leaves, queue, alpha, *self._leaf_at(a, b, 0), wait_for)
         for cut in range(self._leaf, b.rows, self._leaf):
             self._update_below(queue, -1, a, b, alpha if cut == self._leaf else 1, cut)
-            yield self._one_leaf(self._trsm_leaves, queue, 1, a, b, cut, None)
+            yield self._leaves(self._trsm_leaves, queue, 1, *self._leaf_at(a, b, cut), None)
 
     def _trmm_directly(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, wait_for: WaitFor
     ) -> Iterator[cl.Event]:
         """The steps of a solve in reverse, so that no row of b is overwritten before it is read."""
         last = (b.rows - 1) // self._leaf * self._leaf
-        yield self._one_leaf(self._trmm_leaves, queue, alpha, a, b, last, wait_for)
+        yield self._leaves(self._trmm_leaves, queue, alpha, *self._leaf_at(a, b, last), wait_for)
         for cut in range(last, 0, -self._leaf):
             self._update_below(queue, alpha, a, b, 1, cut)
-            yield self._one_leaf(self._trmm_leaves, queue, alpha, a, b, cut - self._leaf, None)
+            yield self._leaves(self._trmm_leaves, queue, alpha, *self._leaf_at(a, b, cut - self._leaf), None)
 
     def _update_below(
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, beta: complex, cut: int
@@ -108,23 +108,14 @@ class Triangular:
         self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, top: int, packed: "_PackedFactors"
     ) -> cl.Event:
         buffer, offset, pitch = packed.right(top)
-        return self._one_leaf(self._packing_trsm_leaves, queue, alpha, a, b, top, None, buffer, np.int64(offset), pitch)
+        a, b = self._leaf_at(a, b, top)
+        return self._leaves(self._packing_trsm_leaves, queue, alpha, a, b, None, buffer, np.int64(offset), pitch)
 
-    def _one_leaf(
-        self,
-        kernel: Kernel,
-        queue: cl.CommandQueue,
-        alpha: complex,
-        a: Block,
-        b: Block,
-        top: int,
-        wait_for: WaitFor,
-        *packed: Argument,
-    ) -> cl.Event:
+    def _leaf_at(self, a: Block, b: Block, top: int) -> tuple[Block, Block]:
         rows = _rows(b, top, top + self._leaf)
-        return self._all_leaves(kernel, queue, alpha, a.diagonal_window(top, rows.rows), rows, wait_for, *packed)
+        return a.diagonal_window(top, rows.rows), rows
 
-    def _all_leaves(
+    def _leaves(
         self,
         kernel: Kernel,
         queue: cl.CommandQueue,

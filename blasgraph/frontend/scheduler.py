@@ -200,9 +200,10 @@ def current_repeats() -> Repeats | None:
 
 def scheduler_for(op: Op) -> Scheduler:
     """The one selected in this thread, else that of a Matrix operand, else the default."""
-    for operand in () if _selected.get() else op._operands.values():
-        if isinstance(operand.kin, Matrix):
-            return operand.kin._scheduler
+    if not _selected.get():
+        for operand in op._operands.values():
+            if isinstance(operand.kin, Matrix):
+                return operand.kin._scheduler
     return current_scheduler()
 
 

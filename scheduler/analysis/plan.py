@@ -70,7 +70,7 @@ class Plan:
 
     def simulate(self) -> Trace:
         """Predict the run by playing the commands on the machine's model."""
-        times = simulate(self._schedule, self._command_list.commands, self.machine)
+        times = simulate(self._schedule, self._command_list, self.machine)
         return Trace.of(self, self._schedule, self._command_list, times, simulated=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:

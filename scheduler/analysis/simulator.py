@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from blasgraph.decompose.step import DType, Kind, Shape
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.memory.commands import Command, Compute, Copy, Pack, Transfer, Upload
+from blasgraph.scheduler.memory.commands import Command, CommandList, Compute, Copy, Pack, Transfer, Upload
 from blasgraph.scheduler.planning import cost
 from blasgraph.scheduler.planning.planner import Schedule
 
@@ -30,13 +30,15 @@ def is_staged(transfer: Transfer, schedule: Schedule, machine: Machine) -> bool:
     return not pinned and not machine.devices[transfer.device].shares_host_memory
 
 
-def simulate(schedule: Schedule, commands: Sequence[Command], machine: Machine) -> list[tuple[float, float]]:
+def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) -> list[tuple[float, float]]:
     """When each command starts and ends.
 
     Queues run in order. A device runs one kernel at a time, the host stages one tile at a time at its full rate,
     and no command starts before Python has had time to enqueue it.
     """
+    commands = command_list.commands
     demands, leaders = _demands(schedule, commands, machine)
+    _add_lone_chunks(demands, cost.lone_chunk_seconds(machine.host_copy_gb_s, command_list.bytes_moved))
     queues: defaultdict[tuple[int, str], deque[int]] = defaultdict(deque)
     for index in sorted(range(len(commands)), key=lambda index: leaders.get(index, index)):
         queues[commands[index].device, commands[index].queue].append(index)
@@ -117,14 +119,11 @@ def _demands(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
             )
         else:
             demands.append(_Demand(command.device, 0.0, 0.0))
-    return _with_lone_chunks(demands, commands, machine), leaders
+    return demands, leaders
 
 
-def _with_lone_chunks(demands: list[_Demand], commands: Sequence[Command], machine: Machine) -> list[_Demand]:
+def _add_lone_chunks(demands: list[_Demand], delay: float) -> None:
     """The first and the last staged tile also wait for one thread to copy a chunk, with nothing beside it."""
     staged = [index for index, demand in enumerate(demands) if demand.resource == _HOST and demand.shared]
-    bytes_moved = sum(command.nbytes for command in commands if isinstance(command, Transfer))
-    delay = cost.lone_chunk_seconds(machine.host_copy_gb_s, bytes_moved)
     for index in staged[:1] + staged[-1:]:
         demands[index] = _Demand(_HOST, demands[index].shared + delay, demands[index].own)
-    return demands

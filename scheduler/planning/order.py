@@ -63,9 +63,15 @@ def _opening_slabs(step: Step, target: Target, rows: int, cols: int, depth: int)
     An upload then feeds a whole row or column of steps, so the device is busy almost at once. The other half of the
     depth is left to hide the downloads behind. It does not pay if the first sweep has to upload C.
     """
-    a, b, c = _tile_bytes(step, target)
-    fits = (rows * a + cols * b) * depth + rows * cols * c + 3 * target.needs(step).total <= target.budget
+    _, _, c = _tile_bytes(step, target)
+    fits = _room_beside_factors(step, target, rows, cols, depth) >= rows * cols * c
     return depth // 2 if fits and step.is_product and step.c_in is None else 0
+
+
+def _room_beside_factors(step: Step, target: Target, rows: int, cols: int, depth: int) -> int:
+    """The bytes that both factors, whole, and three steps under way leave free. Negative if they do not fit."""
+    a, b, _ = _tile_bytes(step, target)
+    return target.budget - (rows * a + cols * b) * depth - 3 * target.needs(step).total
 
 
 def _tile_bytes(step: Step, target: Target) -> tuple[int, int, int]:
@@ -76,9 +82,9 @@ def _tile_bytes(step: Step, target: Target) -> tuple[int, int, int]:
 
 def _block_of_c(step: Step, target: Target, rows: int, cols: int, depth: int) -> tuple[int, int] | None:
     """The block, in tiles, that costs the fewest uploads; None if the factors fit whole."""
-    needs, (a, b, c) = target.needs(step), _tile_bytes(step, target)
-    if (rows * a + cols * b) * depth + 3 * needs.total <= target.budget:
+    if _room_beside_factors(step, target, rows, cols, depth) >= 0:
         return None
+    needs, (a, b, c) = target.needs(step), _tile_bytes(step, target)
     best = (rows * cols * (a + b), 1, 1)
     for width in range(1, cols + 1):
         essential = width * b + needs.total - c

@@ -53,13 +53,14 @@ class Board:
                 sleeper.wait()
             self.check()
 
-    def await_finished(self, index: int) -> None:
-        self.await_issued(index)
-        try:
-            for event in self.events[index]:
-                event.wait()
-        except cl.Error as error:
-            raise CommandError(index) from error
+    def await_finished(self, *indices: int) -> None:
+        for index in indices:
+            self.await_issued(index)
+            try:
+                for event in self.events[index]:
+                    event.wait()
+            except cl.Error as error:
+                raise CommandError(index) from error
 
     def wait_list(self, command: Command) -> list[cl.Event]:
         """The events that the command must follow. Other contexts' cannot go in a list, and are awaited here."""

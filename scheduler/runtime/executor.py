@@ -99,8 +99,7 @@ class Executor:
         command = self._commands[index]
         device = self._devices[command.device]
         if device.shares_host_memory and device.compute_units > 1 and isinstance(command, Compute | Pack):
-            for awaited in (*command.after, index):
-                self.board.await_finished(awaited)
+            self.board.await_finished(*command.after, index)
 
     def _issue(self, index: int) -> float:
         """Enqueue a command. Returns roughly how long it will take."""
@@ -110,8 +109,7 @@ class Executor:
             self._mover.move(index, command, self._delegate)
             return command.nbytes / (model.link_gb_s * 1e9)
         if isinstance(command, Release):
-            for earlier in command.after:
-                board.await_finished(earlier)
+            board.await_finished(*command.after)
             if command.buffer is not None:
                 self._workspace.free(command.buffer)
             board.mark_issued(index)

@@ -106,8 +106,7 @@ class Mover:
             if len(uploads) > _UPLOADS_AHEAD:
                 self._board.await_finished(uploads.popleft())
         else:
-            for earlier in command.after:
-                self._board.await_finished(earlier)
+            self._board.await_finished(*command.after)
 
     def _stage_uploads(self, indices: list[int], delegate: Delegate) -> None:
         """One staging copy serves all these uploads of the same data."""
