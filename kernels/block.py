@@ -3,7 +3,7 @@
 import struct
 from typing import Literal, NamedTuple, get_args
 
-import pyopencl as cl
+from blasgraph.kernels.launch import Memory
 
 Structure = Literal["general", "symmetric", "hermitian", "triangular"]
 Side = Literal["left", "right"]
@@ -20,7 +20,7 @@ class Block(NamedTuple):
     A Hermitian diagonal is read and written as real. A `unit` diagonal is read as one and never written.
     """
 
-    buffer: cl.Buffer
+    buffer: Memory
     offset: int
     rows: int
     cols: int
@@ -61,5 +61,5 @@ class Block(NamedTuple):
 class Packed(NamedTuple):
     """One factor of a product as `pack` left it. `depth` is the length of the axis that the product sums over."""
 
-    buffer: cl.Buffer
+    buffer: Memory
     depth: int

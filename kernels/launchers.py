@@ -9,10 +9,9 @@ from blasgraph.kernels.triangular import Triangular
 
 
 class Kernels:
-    """Each launcher takes an in-order queue and returns events in order, its first and its last among them.
+    """Each launcher returns the launches that do its work, in order, and enqueues nothing.
 
-    None waits on the host or allocates a buffer. `scratch` must have the bytes that `footprint.scratch_bytes` asks
-    for. One thread at a time may use the object.
+    `scratch` must have the bytes that `footprint.scratch_bytes` asks for.
     """
 
     def __init__(self, compiler: Compiler, recipe: Recipe, always_packs: bool = False) -> None:
@@ -30,4 +29,3 @@ class Kernels:
         self.trmm = triangular.trmm
         self.scale = elementwise.scale
         self.row_norms = elementwise.row_norms
-        self.recording = compiler.recording

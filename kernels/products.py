@@ -6,23 +6,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pyopencl as cl
 
 from blasgraph.kernels.block import Block, Packed, Side
 from blasgraph.kernels.elementwise import Elementwise
 from blasgraph.kernels.footprint import Footprint, Grid
-from blasgraph.kernels.programs import Compiler, Defines, Kernel, WaitFor
+from blasgraph.kernels.launch import TEXEL_BYTES, Argument, ImageOf, Launch, Memory, Number, scalar_argument
+from blasgraph.kernels.programs import Compiler, Defines, Kernel
 from blasgraph.kernels.recipe import Tiling, ceil_div
 
 _SOURCES = {"tensor": "multiply_tensor.cl", "local-memory": "multiply_local.cl", "vector": "multiply_vector.cl"}
 _FACTORS = struct.Struct("2q4i")
-_TEXEL_BYTES = 16
 
 
 class Panels(NamedTuple):
     """Part of a packed factor: the panels from `offset` on, which are `pitch` deep. Both count reals."""
 
-    buffer: cl.Buffer
+    buffer: Memory
     offset: int
     pitch: int
 
@@ -43,94 +42,80 @@ class Products:
             self._thin = _packed_kernel(compiler, footprint, packing.thin)
             self._large_without_images = _packed_kernel(compiler, footprint, replace(packing.large, images=False))
 
-    def pack(
-        self, queue: cl.CommandQueue, side: Side, source: Block, target: cl.Buffer, wait_for: WaitFor
-    ) -> list[cl.Event]:
+    def pack(self, side: Side, source: Block, target: Memory) -> list[Launch]:
         """Packs a factor. `source` is extent x depth: A itself on the left, and the transpose of B on the right."""
-        return [self.pack_into(queue, side, source, Panels(target, 0, self._footprint.pitch(source.cols)), wait_for)]
+        return [self.pack_into(side, source, Panels(target, 0, self._footprint.pitch(source.cols)))]
 
-    def pack_into(
-        self, queue: cl.CommandQueue, side: Side, source: Block, target: Panels, wait_for: WaitFor
-    ) -> cl.Event:
+    def pack_into(self, side: Side, source: Block, target: Panels) -> Launch:
         chunks = ceil_div(self._footprint.padded_depth(source.cols), self._pack_depth)
         groups = (self._footprint.panels(side, source.rows) * chunks, 1)
         arguments = source.buffer, source.argument(), target.buffer, np.int64(target.offset), target.pitch
-        return self._pack[side](queue, groups, wait_for, *arguments)
+        return Launch(self._pack[side], groups, arguments)
 
     def multiply(
         self,
-        queue: cl.CommandQueue,
-        alpha: complex,
+        alpha: Number,
         a: Block | Packed,
         b: Block | Packed,
-        beta: complex,
+        beta: Number,
         c: Block,
-        scratch: cl.Buffer | None,
-        wait_for: WaitFor,
-    ) -> list[cl.Event]:
+        scratch: Memory | None,
+    ) -> list[Launch]:
         """c = alpha a b + beta c, from two packed factors or two blocks. A c with a structure gets one triangle."""
         depth = a.depth if isinstance(a, Packed) else a.cols
         grid = self.grid(c.rows, c.cols, depth, c.structure != "general", isinstance(a, Packed), scratch is not None)
         if scratch is None or grid.slices == 1:
-            return [self._launch(queue, grid, alpha, a, b, beta, c, wait_for)]
+            return [self._launch(grid, alpha, a, b, beta, c)]
         partial = c._replace(buffer=scratch, offset=0, row_stride=c.cols, col_stride=1)
-        first = self._launch(queue, grid, 1, a, b, 0, partial, wait_for)
+        first = self._launch(grid, 1, a, b, 0, partial)
         partial = partial.window(0, 0, c.rows, c.cols)
-        return [first, self._elementwise.sum_layers(queue, alpha, partial, grid.slices, beta, c, None)]
+        return [first, self._elementwise.sum_layers(alpha, partial, grid.slices, beta, c)]
 
     def multiply_panels(
         self,
-        queue: cl.CommandQueue,
         grid: Grid,
-        alpha: complex,
+        alpha: Number,
         a: Panels,
         b: Panels,
         depth: int,
-        beta: complex,
+        beta: Number,
         c: Block,
-        wait_for: WaitFor,
         stair: int = 0,
-    ) -> cl.Event:
+    ) -> Launch:
         """The product of parts of packed factors. `Factors` in packed.cl explains `stair`."""
-        footprint, scalar = self._footprint, self._compiler.scalar
+        footprint = self._footprint
         slice_depth = grid.slice_depth * footprint.parts
         factors = _FACTORS.pack(a.offset, b.offset, a.pitch, footprint.padded_depth(depth), slice_depth, stair)
         kernel = self._large if grid.tiling is footprint.packing.large else self._thin
-        sources: list[cl.Buffer] | list[cl.Image] = [a.buffer, b.buffer]
+        sources: list[Argument] = [a.buffer, b.buffer]
         if grid.tiling and grid.tiling.images:
-            if max(a.buffer.size, b.buffer.size) <= _TEXEL_BYTES * self._compiler.device.image_max_buffer_size:
-                sources = [self._as_image(a.buffer), self._as_image(b.buffer)]
+            if max(a.buffer.size, b.buffer.size) <= TEXEL_BYTES * self._compiler.device.image_max_buffer_size:
+                sources = [ImageOf(a.buffer), ImageOf(b.buffer)]
             else:
                 kernel = self._large_without_images
-        arguments = *sources, factors, c.buffer, c.argument(), scalar(alpha), scalar(beta)
-        return kernel(queue, (grid.tiles, grid.slices), wait_for, *arguments)
+        return Launch(kernel, (grid.tiles, grid.slices), (*sources, factors, *self._result(c, alpha, beta)))
 
-    def _as_image(self, buffer: cl.Buffer) -> cl.Image:
-        """The same memory, not a copy."""
-        texel = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.UNSIGNED_INT32)
-        shape = (buffer.size // _TEXEL_BYTES,)
-        return cl.create_image(self._compiler.context, cl.mem_flags.READ_ONLY, texel, shape, buffer=buffer)
+    def _result(self, c: Block, alpha: Number, beta: Number) -> tuple[Argument, ...]:
+        """The arguments that every multiply kernel ends with."""
+        dtype = self._compiler.dtype
+        return c.buffer, c.argument(), scalar_argument(alpha, dtype), scalar_argument(beta, dtype)
 
     def _launch(
         self,
-        queue: cl.CommandQueue,
         grid: Grid,
-        alpha: complex,
+        alpha: Number,
         a: Block | Packed,
         b: Block | Packed,
-        beta: complex,
+        beta: Number,
         c: Block,
-        wait_for: WaitFor,
-    ) -> cl.Event:
+    ) -> Launch:
         if isinstance(a, Packed):
             pitch = self._footprint.pitch(a.depth)
             left, right = Panels(a.buffer, 0, pitch), Panels(b.buffer, 0, pitch)
-            return self.multiply_panels(queue, grid, alpha, left, right, a.depth, beta, c, wait_for)
+            return self.multiply_panels(grid, alpha, left, right, a.depth, beta, c)
         assert isinstance(b, Block), "both factors are packed, or neither"
-        scalar = self._compiler.scalar
         factors = a.buffer, a.argument(), b.buffer, b.argument(), grid.slice_depth
-        result = c.buffer, c.argument(), scalar(alpha), scalar(beta)
-        return self._direct(queue, (grid.tiles, grid.slices), wait_for, *factors, *result)
+        return Launch(self._direct, (grid.tiles, grid.slices), (*factors, *self._result(c, alpha, beta)))
 
 
 def _direct_kernel(compiler: Compiler, footprint: Footprint) -> Kernel:

@@ -5,8 +5,7 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,6 @@ from blasgraph.kernels.cache import Store, fingerprint
 logger = logging.getLogger(__name__)
 
 Defines = Mapping[str, int | str]
-WaitFor = Sequence[cl.Event] | None
-Argument = cl.Buffer | cl.Image | bytes | int | np.number[Any]
 
 _SOURCES = Path(__file__).with_name("cl")
 _binaries = Store("programs")
@@ -59,25 +56,11 @@ class Compiler:
 
     def __init__(self, context: cl.Context, device: cl.Device, dtype: np.dtype[Any]) -> None:
         self.context, self.device, self.dtype = context, device, dtype
-        self.tape: list[Callable[[], cl.Event]] | None = None
-
-    @contextmanager
-    def recording(self) -> Iterator[list[Callable[[], cl.Event]]]:
-        """For each launch within the block, a call that repeats it without its wait list."""
-        self.tape = []
-        try:
-            yield self.tape
-        finally:
-            self.tape = None
 
     def defines(self) -> Defines:
         double = np.finfo(self.dtype).bits == 64
         parts = 2 if self.dtype.kind == "c" else 1
         return {"REAL": "double" if double else "float", "PARTS": parts, "USES_DOUBLE": int(double)}
-
-    def scalar(self, value: complex) -> np.number[Any]:
-        number: np.number[Any] = self.dtype.type(value if self.dtype.kind == "c" else value.real)
-        return number
 
     def kernel(self, file: str, name: str, items: int, defines: Defines) -> "Kernel":
         return Kernel(self, file, name, items, defines)
@@ -111,46 +94,26 @@ class Compiler:
 
 
 class Kernel:
-    """A kernel with `items` work-items in a group, built at its first launch. It serves one thread at a time."""
+    """A kernel with `items` work-items in a group, built when it is first needed. It serves one thread at a time."""
 
     def __init__(self, compiler: Compiler, file: str, name: str, items: int, defines: Defines) -> None:
-        self._compiler, self._file, self._name, self._items, self._defines = compiler, file, name, items, defines
+        self._compiler, self._file, self._name, self._defines = compiler, file, name, defines
+        self.dtype, self.items = compiler.dtype, items
         self._built: cl.Kernel | None = None
 
-    def __call__(
-        self, queue: cl.CommandQueue, groups: tuple[int, int], wait_for: WaitFor, *arguments: Argument
-    ) -> cl.Event:
+    def build(self, argument_types: Sequence[Any]) -> None:
         if self._built is None:
-            self._built = self._build(arguments)
-        launch = self._built, queue, (groups[0] * self._items, groups[1]), (self._items, 1), arguments
-        if self._compiler.tape is not None:
-            self._compiler.tape.append(functools.partial(_launch, *launch, None))
-        return _launch(*launch, wait_for)
+            kernel = cl.Kernel(self._compiler.build(self._file, self._defines), self._name)
+            kernel.set_scalar_arg_dtypes(argument_types)  # which lets pyopencl set them some forty times faster
+            self._built = kernel
 
-    def _build(self, arguments: Sequence[Argument]) -> cl.Kernel:
-        kernel = cl.Kernel(self._compiler.build(self._file, self._defines), self._name)
-        # With their types declared, pyopencl sets arguments some forty times faster.
-        kernel.set_scalar_arg_dtypes([_declared_type(argument) for argument in arguments])
-        return kernel
-
-
-def _launch(
-    kernel: cl.Kernel,
-    queue: cl.CommandQueue,
-    size: tuple[int, int],
-    group_size: tuple[int, int],
-    arguments: Sequence[Argument],
-    wait_for: WaitFor,
-) -> cl.Event:
-    kernel.set_args(*arguments)
-    return cl.enqueue_nd_range_kernel(queue, kernel, size, group_size, None, wait_for)
-
-
-def _declared_type(argument: Argument) -> Any:
-    if isinstance(argument, int):
-        return np.int32
-    if isinstance(argument, bytes):
-        return np.dtype((np.void, len(argument)))
-    if isinstance(argument, np.number):
-        return np.dtype((np.void, argument.nbytes))
-    return None
+    def enqueue(
+        self,
+        queue: cl.CommandQueue,
+        size: tuple[int, int],
+        arguments: Sequence[Any],
+        wait_for: Sequence[cl.Event] | None,
+    ) -> cl.Event:
+        assert self._built is not None
+        self._built.set_args(*arguments)
+        return cl.enqueue_nd_range_kernel(queue, self._built, size, (self.items, 1), None, wait_for)

@@ -10,6 +10,7 @@ import pyopencl as cl
 
 from blasgraph.kernels.block import Block, Packed
 from blasgraph.kernels.cache import Store, fingerprint
+from blasgraph.kernels.launch import PreparedLaunches
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.programs import Compiler, KernelError, identity, sources_fingerprint
 from blasgraph.kernels.recipe import Recipe
@@ -52,6 +53,7 @@ def _check_product(compiler: Compiler, kernels: Kernels) -> None:
     enqueue = prepare_product(queue, kernels, 2, block_a, block_b, -3, block_c)
     enqueue()
     result = np.empty_like(c)
+    assert isinstance(block_c.buffer, cl.Buffer)
     cl.enqueue_copy(queue, result, block_c.buffer)
     if not np.array_equal(result, 2 * a @ b - 3 * c):
         raise KernelError(f"a product gives a wrong answer on {compiler.device.name}")
@@ -61,17 +63,15 @@ def prepare_product(
     queue: cl.CommandQueue, kernels: Kernels, alpha: complex, a: Block, b: Block, beta: complex, c: Block
 ) -> Callable[[], cl.Event]:
     """Allocates room for the packed factors, and returns a function that enqueues the whole product."""
-    if not kernels.footprint.packs(c.rows, c.cols, a.cols):
-        return lambda: kernels.multiply(queue, alpha, a, b, beta, c, None, None)[-1]
-    sizes = (
-        kernels.footprint.packed_bytes("left", c.rows, a.cols),
-        kernels.footprint.packed_bytes("right", c.cols, a.cols),
-    )
-    left, right = (Packed(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size), a.cols) for size in sizes)
-
-    def enqueue() -> cl.Event:
-        kernels.pack(queue, "left", a, left.buffer, None)
-        kernels.pack(queue, "right", b.transposed(), right.buffer, None)
-        return kernels.multiply(queue, alpha, left, right, beta, c, None, None)[-1]
-
-    return enqueue
+    if kernels.footprint.packs(c.rows, c.cols, a.cols):
+        sizes = (
+            kernels.footprint.packed_bytes("left", c.rows, a.cols),
+            kernels.footprint.packed_bytes("right", c.cols, a.cols),
+        )
+        left, right = (Packed(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size), a.cols) for size in sizes)
+        launches = kernels.pack("left", a, left.buffer) + kernels.pack("right", b.transposed(), right.buffer)
+        launches += kernels.multiply(alpha, left, right, beta, c, None)
+    else:
+        launches = kernels.multiply(alpha, a, b, beta, c, None)
+    prepared = PreparedLaunches(launches)
+    return lambda: prepared.enqueue(queue)[-1]

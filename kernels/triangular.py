@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pyopencl as cl
 
 from blasgraph.kernels.block import Block
 from blasgraph.kernels.footprint import Footprint
+from blasgraph.kernels.launch import Argument, Launch, Memory, Number, scalar_argument
 from blasgraph.kernels.products import Panels, Products, layout_defines
-from blasgraph.kernels.programs import Argument, Compiler, Kernel, WaitFor
+from blasgraph.kernels.programs import Compiler, Kernel
 from blasgraph.kernels.recipe import ceil_div
 
 _HELD_BY_ITEM = 16  # the elements of B that a work-item of leaves_group.cl holds
@@ -16,7 +16,7 @@ _HELD_BY_ITEM = 16  # the elements of B that a work-item of leaves_group.cl hold
 
 class Triangular:
     def __init__(self, compiler: Compiler, footprint: Footprint, products: Products) -> None:
-        self._scalar, self._footprint, self._products = compiler.scalar, footprint, products
+        self._dtype, self._footprint, self._products = compiler.dtype, footprint, products
         items, self._leaf = footprint.recipe.items, footprint.recipe.leaf
         if items == 1:
             file, self._leaf_cols = "leaves_solo.cl", 256 // footprint.itemsize  # eight vectors hide the adds' latency
@@ -29,87 +29,69 @@ class Triangular:
             packs = {**defines, **layout_defines(footprint), "SOLVE": 1, "PACKS": 1}
             self._packing_trsm_leaves = compiler.kernel(file, "leaves", items, packs)
 
-    def trsm(
-        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, scratch: cl.Buffer | None, wait_for: WaitFor
-    ) -> list[cl.Event]:
+    def trsm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
         """b = alpha inverse(a) b in place. Each row meets alpha once, in the first kernel that changes it."""
         a, b = _as_lower(a, b)
         if packed := self._packed_factors(b, scratch):
-            return list(self._trsm_packed(queue, alpha, a, b, packed, wait_for))
-        return list(self._trsm_directly(queue, alpha, a, b, wait_for))
+            return list(self._trsm_packed(alpha, a, b, packed))
+        return list(self._trsm_directly(alpha, a, b))
 
-    def trmm(
-        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, scratch: cl.Buffer | None, wait_for: WaitFor
-    ) -> list[cl.Event]:
+    def trmm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
         """b = alpha a b in place. Leaves stay out of the products: a packed zero times an infinity would be NaN."""
         a, b = _as_lower(a, b)
         if packed := self._packed_factors(b, scratch):
-            return list(self._trmm_packed(queue, alpha, a, b, packed, wait_for))
-        return list(self._trmm_directly(queue, alpha, a, b, wait_for))
+            return list(self._trmm_packed(alpha, a, b, packed))
+        return list(self._trmm_directly(alpha, a, b))
 
-    def _trsm_packed(
-        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, packed: "_PackedFactors", wait_for: WaitFor
-    ) -> Iterator[cl.Event]:
+    def _trsm_packed(self, alpha: Number, a: Block, b: Block, packed: "_PackedFactors") -> Iterator[Launch]:
         """Halves the rows again and again, so that most flops are in large products. Each leaf packs its own rows."""
         products, leaf = self._products, self._leaf
-        yield products.pack_into(queue, "left", a, packed.left(0, 0), wait_for)
-        yield self._solve_and_pack(queue, alpha, a, b, 0, packed)
+        yield products.pack_into("left", a, packed.left(0, 0))
+        yield self._solve_and_pack(alpha, a, b, 0, packed)
         for cut in range(leaf, b.rows, leaf):
             # The halving cuts here exactly once, between halves as long as the lowest set bit of the leaf's number:
             # b[cut : cut + half] -= a[cut : cut + half, cut - half : cut] b[cut - half : cut]
             half = (cut // leaf & -(cut // leaf)) * leaf
             left, right, target = packed.left(cut, cut - half), packed.right(cut - half), _rows(b, cut, cut + half)
             grid = products.grid(target.rows, b.cols, half, triangle=False, packed=True, may_slice=False)
-            products.multiply_panels(queue, grid, -1, left, right, half, alpha if cut == half else 1, target, None)
-            yield self._solve_and_pack(queue, 1, a, b, cut, packed)
+            yield products.multiply_panels(grid, -1, left, right, half, alpha if cut == half else 1, target)
+            yield self._solve_and_pack(1, a, b, cut, packed)
 
-    def _trmm_packed(
-        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, packed: "_PackedFactors", wait_for: WaitFor
-    ) -> Iterator[cl.Event]:
+    def _trmm_packed(self, alpha: Number, a: Block, b: Block, packed: "_PackedFactors") -> Iterator[Launch]:
         """The packed b is a copy, so all leaves can go first. Then one product adds all that lies below them."""
         products, leaf = self._products, self._leaf
         depth = (b.rows - 1) // leaf * leaf
-        yield products.pack_into(queue, "left", a, packed.left(0, 0), wait_for)
-        yield products.pack_into(queue, "right", _rows(b, 0, depth).transposed(), packed.right(0), None)
-        yield self._leaves(self._trmm_leaves, queue, alpha, a, b, None)
+        yield products.pack_into("left", a, packed.left(0, 0))
+        yield products.pack_into("right", _rows(b, 0, depth).transposed(), packed.right(0))
+        yield self._leaves(self._trmm_leaves, alpha, a, b)
         left, right, target = packed.left(leaf, 0), packed.right(0), _rows(b, leaf, b.rows)
         grid = products.grid(target.rows, b.cols, depth, triangle=False, packed=True, may_slice=False)
-        yield products.multiply_panels(queue, grid, alpha, left, right, depth, 1, target, None, stair=leaf)
+        yield products.multiply_panels(grid, alpha, left, right, depth, 1, target, stair=leaf)
 
-    def _trsm_directly(
-        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, wait_for: WaitFor
-    ) -> Iterator[cl.Event]:
+    def _trsm_directly(self, alpha: Number, a: Block, b: Block) -> Iterator[Launch]:
         """Each leaf updates all rows below it at once, which gives even a single column of b many work-groups."""
-        yield self._leaves(self._trsm_leaves, queue, alpha, *self._leaf_at(a, b, 0), wait_for)
+        yield self._leaves(self._trsm_leaves, alpha, *self._leaf_at(a, b, 0))
         for cut in range(self._leaf, b.rows, self._leaf):
-            self._update_below(queue, -1, a, b, alpha if cut == self._leaf else 1, cut)
-            yield self._leaves(self._trsm_leaves, queue, 1, *self._leaf_at(a, b, cut), None)
+            yield from self._update_below(-1, a, b, alpha if cut == self._leaf else 1, cut)
+            yield self._leaves(self._trsm_leaves, 1, *self._leaf_at(a, b, cut))
 
-    def _trmm_directly(
-        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, wait_for: WaitFor
-    ) -> Iterator[cl.Event]:
+    def _trmm_directly(self, alpha: Number, a: Block, b: Block) -> Iterator[Launch]:
         """The steps of a solve in reverse, so that no row of b is overwritten before it is read."""
         last = (b.rows - 1) // self._leaf * self._leaf
-        yield self._leaves(self._trmm_leaves, queue, alpha, *self._leaf_at(a, b, last), wait_for)
+        yield self._leaves(self._trmm_leaves, alpha, *self._leaf_at(a, b, last))
         for cut in range(last, 0, -self._leaf):
-            self._update_below(queue, alpha, a, b, 1, cut)
-            yield self._leaves(self._trmm_leaves, queue, alpha, *self._leaf_at(a, b, cut - self._leaf), None)
+            yield from self._update_below(alpha, a, b, 1, cut)
+            yield self._leaves(self._trmm_leaves, alpha, *self._leaf_at(a, b, cut - self._leaf))
 
-    def _update_below(
-        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, beta: complex, cut: int
-    ) -> None:
+    def _update_below(self, alpha: Number, a: Block, b: Block, beta: Number, cut: int) -> list[Launch]:
         """b[cut:] = alpha a[cut:, cut - leaf : cut] b[cut - leaf : cut] + beta b[cut:]"""
         below = a.window(cut, cut - self._leaf, b.rows - cut, self._leaf)
-        self._products.multiply(
-            queue, alpha, below, _rows(b, cut - self._leaf, cut), beta, _rows(b, cut, b.rows), None, None
-        )
+        return self._products.multiply(alpha, below, _rows(b, cut - self._leaf, cut), beta, _rows(b, cut, b.rows), None)
 
-    def _solve_and_pack(
-        self, queue: cl.CommandQueue, alpha: complex, a: Block, b: Block, top: int, packed: "_PackedFactors"
-    ) -> cl.Event:
+    def _solve_and_pack(self, alpha: Number, a: Block, b: Block, top: int, packed: "_PackedFactors") -> Launch:
         buffer, offset, pitch = packed.right(top)
         a, b = self._leaf_at(a, b, top)
-        return self._leaves(self._packing_trsm_leaves, queue, alpha, a, b, None, buffer, np.int64(offset), pitch)
+        return self._leaves(self._packing_trsm_leaves, alpha, a, b, buffer, np.int64(offset), pitch)
 
     def _leaf_at(self, a: Block, b: Block, top: int) -> tuple[Block, Block]:
         rows = _rows(b, top, top + self._leaf)
@@ -118,19 +100,16 @@ class Triangular:
     def _leaves(
         self,
         kernel: Kernel,
-        queue: cl.CommandQueue,
-        alpha: complex,
+        alpha: Number,
         a: Block,
         b: Block,
-        wait_for: WaitFor,
         *packed: Argument,
-    ) -> cl.Event:
+    ) -> Launch:
         groups = (ceil_div(b.cols, self._leaf_cols), ceil_div(b.rows, self._leaf))
-        return kernel(
-            queue, groups, wait_for, a.buffer, a.argument(), b.buffer, b.argument(), self._scalar(alpha), *packed
-        )
+        operands = a.buffer, a.argument(), b.buffer, b.argument(), scalar_argument(alpha, self._dtype)
+        return Launch(kernel, groups, (*operands, *packed))
 
-    def _packed_factors(self, b: Block, scratch: cl.Buffer | None) -> "_PackedFactors | None":
+    def _packed_factors(self, b: Block, scratch: Memory | None) -> "_PackedFactors | None":
         if scratch is None or not self._footprint.packs_triangle(b.rows, b.cols):
             return None
         return _PackedFactors(self._footprint, scratch, b.rows)
@@ -139,7 +118,7 @@ class Triangular:
 class _PackedFactors:
     """Places in a scratch buffer that holds all of a packed, and then all of b."""
 
-    def __init__(self, footprint: Footprint, scratch: cl.Buffer, size: int) -> None:
+    def __init__(self, footprint: Footprint, scratch: Memory, size: int) -> None:
         self._footprint, self._scratch, self._pitch = footprint, scratch, footprint.pitch(size)
         self._right_start = footprint.packed_bytes("left", size, size) // footprint.packed_itemsize
 

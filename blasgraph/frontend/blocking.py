@@ -6,7 +6,7 @@ from typing import Any, ParamSpec
 
 from blasgraph import lazy
 from blasgraph.frontend.op import Op
-from blasgraph.frontend.scheduler import current_repeats, scheduler_for
+from blasgraph.frontend.scheduler import scheduler_for
 
 Signature = ParamSpec("Signature")
 
@@ -14,8 +14,6 @@ Signature = ParamSpec("Signature")
 def _blocking(routine: Callable[Signature, Op]) -> Callable[Signature, Any]:
     @wraps(routine, assigned=("__name__", "__qualname__", "__doc__"))
     def run(*args: Signature.args, **kwargs: Signature.kwargs) -> Any:
-        if (repeats := current_repeats()) and (result := repeats.run(routine, args, kwargs)) is not None:
-            return result
         op = routine(*args, **kwargs)
         return scheduler_for(op).run(op)
 

@@ -19,7 +19,6 @@ from blasgraph.frontend.measure import measure_machine
 from blasgraph.frontend.op import Op
 from blasgraph.frontend.operands import Operand, as_operand, check_dimensions, matrix_shape
 from blasgraph.frontend.precision import exact_precision, promoted
-from blasgraph.frontend.repeats import Repeats
 from blasgraph.frontend.tasks import check_runnable, gates_of, make_task
 from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.machines.machine import Machine
@@ -28,7 +27,7 @@ from blasgraph.scheduler.runtime.device import open_devices
 from blasgraph.scheduler.runtime.discovery import DeviceChoice, select_devices
 from blasgraph.scheduler.runtime.engine import Engine
 from blasgraph.scheduler.runtime.fleet import Fleet
-from blasgraph.scheduler.runtime.forks import claim_opencl, is_forked
+from blasgraph.scheduler.runtime.forks import claim_opencl
 from blasgraph.scheduler.runtime.homes import HostArray
 from blasgraph.scheduler.runtime.job import Job
 
@@ -70,8 +69,6 @@ class Scheduler:
             track = ProgressBars().track
         fleet = Fleet(open_devices(select_devices(devices), limit), policy, tile, measure_machine)
         self._engine = Engine(fleet, track)
-        # Recordings keep buffers outside the budget, and would not ask a caller's policy again.
-        self._repeats = Repeats(self._engine) if limit is None and not callable(policy) else None
 
     @property
     def devices(self) -> list[DeviceInfo]:
@@ -138,7 +135,7 @@ class Scheduler:
 
     def close(self) -> None:
         """Wait for all jobs, then release the devices. The scheduler's matrices go with them."""
-        self._close(abort=False)
+        self._engine.close(abort=False)
 
     def __enter__(self) -> Self:
         self._select()
@@ -148,15 +145,10 @@ class Scheduler:
         self._deselect()
         if kind is not None:  # the code that would have set them has been skipped
             self._engine.cancel_jobs_behind_user_events()
-        self._close(abort=kind is not None and issubclass(kind, KeyboardInterrupt))
+        self._engine.close(abort=kind is not None and issubclass(kind, KeyboardInterrupt))
 
     def __repr__(self) -> str:
         return f"<Scheduler on {', '.join(device.name for device in self.devices)}>"
-
-    def _close(self, *, abort: bool) -> None:
-        self._engine.close(abort=abort)
-        if self._repeats and not is_forked():
-            self._repeats.forget()
 
     def _select(self) -> None:
         self._engine.check_usable()
@@ -190,12 +182,6 @@ class Scheduler:
 _selected: ContextVar[tuple[Scheduler, ...]] = ContextVar("blasgraph schedulers", default=())
 _default: Scheduler | None = None
 _default_lock = threading.Lock()
-
-
-def current_repeats() -> Repeats | None:
-    """Those of the scheduler that a call on NumPy arrays would get, if it is open already."""
-    scheduler = selected[-1] if (selected := _selected.get()) else _default
-    return scheduler._repeats if scheduler else None
 
 
 def scheduler_for(op: Op) -> Scheduler:

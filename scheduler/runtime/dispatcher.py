@@ -73,11 +73,6 @@ class Dispatcher:
         if run_here and ticket in admitted:
             self._execute(ticket)
 
-    def if_idle(self, action: Callable[[], Outcome]) -> Outcome | None:
-        """Do something brief if there is no job, and let none in meanwhile."""
-        with self._mutex:  # unlike a condition, a plain lock cannot be left held by Ctrl-C
-            return None if self._tickets or self._closed else action()
-
     def close(self, *, abort: bool) -> None:
         """Refuse new jobs, stop or await the rest, and join the threads."""
         with self._lock:

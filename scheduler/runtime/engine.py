@@ -2,7 +2,7 @@
 
 import atexit
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
@@ -10,24 +10,20 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from blasgraph.decompose.program import Program
 from blasgraph.decompose.rect import Rect
-from blasgraph.decompose.step import Scalars
 from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.memory.lowering import lower
 from blasgraph.scheduler.runtime.attempt import Attempt, residents_among, snapshot
 from blasgraph.scheduler.runtime.crew import Crew
 from blasgraph.scheduler.runtime.device import DeviceFaultError
-from blasgraph.scheduler.runtime.dispatcher import RETRY, Dispatcher, Outcome
+from blasgraph.scheduler.runtime.dispatcher import RETRY, Dispatcher
 from blasgraph.scheduler.runtime.extent import Extent
 from blasgraph.scheduler.runtime.fleet import CachedPlan, Fleet
 from blasgraph.scheduler.runtime.forks import claim_opencl, is_forked
-from blasgraph.scheduler.runtime.homes import Home
 from blasgraph.scheduler.runtime.interrupts import DeferredInterrupts
 from blasgraph.scheduler.runtime.job import Job
 from blasgraph.scheduler.runtime.pinned import allocate_pinned
-from blasgraph.scheduler.runtime.recording import Recording, can_record
 from blasgraph.scheduler.runtime.spreading import choose_device
 from blasgraph.scheduler.runtime.staging import Staging
 from blasgraph.scheduler.runtime.task import Claim, Task
@@ -83,18 +79,6 @@ class Engine:
         """Pay now what the first large jobs would pay bit by bit."""
         self._staging.up.make_all()
         self._staging.down.make_all()
-
-    def if_idle(self, action: Callable[[], Outcome]) -> Outcome | None:
-        return None if is_forked() else self._dispatcher.if_idle(action)
-
-    def record(self, program: Program, scalars: Scalars, homes: Mapping[str, Home]) -> Recording | None:
-        """None if the program is not of a kind that can be recorded. Call it within `if_idle`."""
-        plan = self.fleet.plan(program, scalars)
-        schedule, command_list = plan.schedule, plan.commands({}, set(), check=lambda: None)
-        if not can_record(schedule, command_list):
-            return None
-        with DeferredInterrupts(lambda: None):
-            return Recording(schedule, command_list, scalars, homes, self.fleet.devices)
 
     def is_being_written(self, extent: Extent) -> bool:
         return bool(self._dispatcher.predecessors([Claim("", Rect.whole(0, 0), extent, reads=True, writes=False)]))

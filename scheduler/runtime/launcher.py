@@ -7,7 +7,7 @@ import pyopencl as cl
 
 from blasgraph.decompose.step import Scalars, Step, value_of
 from blasgraph.decompose.view import View
-from blasgraph.kernels import Block, Packed
+from blasgraph.kernels import Block, Packed, PreparedLaunches
 from blasgraph.scheduler.memory.commands import Compute, Copy, Pack, Slot
 from blasgraph.scheduler.runtime.copies import Events, Rows, copy_on_device
 from blasgraph.scheduler.runtime.device import Device
@@ -29,10 +29,12 @@ class Launcher:
         if isinstance(command, Pack):
             source = self._block(index, command.source, command.view)
             target = self.workspace.buffer(command.target, index)
-            return device.kernels(command.dtype).pack(queue, command.side, source, target, wait_for)
+            return PreparedLaunches(device.kernels(command.dtype).pack(command.side, source, target)).enqueue(
+                queue, (), wait_for
+            )
         if command.source is None:
             zeros = self._block(index, command.target, View("", command.rect))
-            return device.kernels(command.dtype).scale(queue, 0, None, 0, zeros, wait_for)
+            return PreparedLaunches(device.kernels(command.dtype).scale(0, None, 0, zeros)).enqueue(queue, (), wait_for)
         into, out_of = (
             Rows.of_tile(self.workspace.buffer(slot.buffer, index), slot, command.rect, command.dtype.itemsize)
             for slot in (command.target, command.source)
@@ -47,23 +49,29 @@ class Launcher:
         c = self._block(index, command.c, step.c)
         events = []
         if command.c_in is not None:  # the kernels all work in place
-            events = kernels.scale(queue, 1, self._block(index, command.c_in, step.c_in), 0, c, wait_for)
+            events = PreparedLaunches(kernels.scale(1, self._block(index, command.c_in, step.c_in), 0, c)).enqueue(
+                queue, (), wait_for
+            )
         if step.is_product:
             left, right = self._factor(index, command.a, step.a, step), self._factor(index, command.b, step.b, step)
-            return events + kernels.multiply(queue, alpha, left, right, beta, c, scratch, wait_for)
+            return events + PreparedLaunches(kernels.multiply(alpha, left, right, beta, c, scratch)).enqueue(
+                queue, (), wait_for
+            )
         if not isinstance(command.a, Slot):
-            return events + kernels.scale(queue, 0, None, beta, c, wait_for)
+            return events + PreparedLaunches(kernels.scale(0, None, beta, c)).enqueue(queue, (), wait_for)
         a = self._block(index, command.a, step.a)
         match step.kind:
             case "trsm":
-                return events + kernels.trsm(queue, alpha, a, c, scratch, wait_for)
+                return events + PreparedLaunches(kernels.trsm(alpha, a, c, scratch)).enqueue(queue, (), wait_for)
             case "trmm":
-                return events + kernels.trmm(queue, alpha, a, c, scratch, wait_for)
+                return events + PreparedLaunches(kernels.trmm(alpha, a, c, scratch)).enqueue(queue, (), wait_for)
             case "norm":
-                return events + kernels.row_norms(queue, a, step.c_in is not None, c, wait_for)
+                return events + PreparedLaunches(kernels.row_norms(a, step.c_in is not None, c)).enqueue(
+                    queue, (), wait_for
+                )
             case "diagonal":
                 a = a._replace(cols=1, row_stride=a.row_stride + a.col_stride)
-        return events + kernels.scale(queue, alpha, a, beta, c, wait_for)
+        return events + PreparedLaunches(kernels.scale(alpha, a, beta, c)).enqueue(queue, (), wait_for)
 
     def _factor(self, index: int, where: Slot | int | None, view: View | None, step: Step) -> Block | Packed:
         assert where is not None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyopencl as cl
 
-from blasgraph.kernels import Block, Kernels, Packed
+from blasgraph.kernels import Block, Kernels, Packed, PreparedLaunches
 
 CANARY = -777
 
@@ -82,21 +82,24 @@ class Rig:
         error = abs(self.result(operand) - np.where(stored_mask(operand.block), expected, 0))
         assert (error <= bound * self.epsilon).all(), f"worst error {np.max(error / self.epsilon):.3g} epsilon"
 
+    def run(self, launches) -> list[cl.Event]:
+        return PreparedLaunches(launches).enqueue(self.queue)
+
     def multiply(self, alpha, a: Block, b: Block, beta, c: Block) -> list[cl.Event]:
         footprint, shape = self.kernels.footprint, (c.rows, c.cols, a.cols)
         if footprint.packs(*shape):
             a, b = self.pack("left", a), self.pack("right", b.transposed())
         scratch = self.garbage(footprint.scratch_bytes("gemm" if c.structure == "general" else "syrk", *shape))
-        return self.kernels.multiply(self.queue, alpha, a, b, beta, c, scratch, None)
+        return self.run(self.kernels.multiply(alpha, a, b, beta, c, scratch))
 
     def pack(self, side, source: Block) -> Packed:
         target = self.garbage(self.kernels.footprint.packed_bytes(side, source.rows, source.cols))
-        self.kernels.pack(self.queue, side, source, target, None)
+        self.run(self.kernels.pack(side, source, target))
         return Packed(target, source.cols)
 
     def triangular(self, kind: str, alpha, a: Block, b: Block) -> list[cl.Event]:
         scratch = self.garbage(self.kernels.footprint.scratch_bytes(kind, b.rows, b.cols, b.rows))
-        return getattr(self.kernels, kind)(self.queue, alpha, a, b, scratch, None)
+        return self.run(getattr(self.kernels, kind)(alpha, a, b, scratch))
 
 
 def _meaning(values: np.ndarray, block: Block) -> np.ndarray:

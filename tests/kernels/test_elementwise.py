@@ -14,30 +14,30 @@ def test_scale_in_every_order(rig):
     alpha, beta = rig.scalar(2 - 1j), rig.scalar(-0.5 + 3j)
     for shape, order_x, order_y in itertools.product([(1, 1), (70, 1), (45, 67)], "CF", "CF"):
         x, y = rig.input(rig.values(*shape), order_x, conjugated=True), rig.output(rig.values(*shape), order_y)
-        rig.kernels.scale(rig.queue, alpha, x.block, beta, y.block, None)
+        rig.run(rig.kernels.scale(alpha, x.block, beta, y.block))
         rig.assert_close(y, alpha * x.value + beta * y.value, 16)
 
 
 def test_scale_without_x(rig):
     y = rig.output(np.full((40, 40), np.nan), "F", structure="triangular")
-    rig.kernels.scale(rig.queue, 1, None, 0, y.block, None)
+    rig.run(rig.kernels.scale(1, None, 0, y.block))
     rig.assert_close(y, 0, 0)
     y = rig.output(rig.values(40, 40), structure="hermitian", lower=False)
-    rig.kernels.scale(rig.queue, 1, None, 2, y.block, None)
+    rig.run(rig.kernels.scale(1, None, 2, y.block))
     rig.assert_close(y, 2 * y.value, 0)
 
 
 def test_a_copy_keeps_every_bit(rig):
     values = np.array([[-0.0, np.inf, np.nan, np.finfo(rig.dtype).smallest_subnormal]], rig.dtype)
     y = rig.output(np.full((1, 4), np.nan))
-    rig.kernels.scale(rig.queue, 1, rig.input(values).block, 0, y.block, None)
+    rig.run(rig.kernels.scale(1, rig.input(values).block, 0, y.block))
     assert rig.result(y).tobytes() == values.tobytes()
 
 
 def test_mirroring_in_place(rig):
     y = rig.output(rig.values(70, 70))
     upper = y.block._replace(structure="triangular", lower=False, unit=True)
-    rig.kernels.scale(rig.queue, 1, y.block.transposed()._replace(conjugated=True), 0, upper, None)
+    rig.run(rig.kernels.scale(1, y.block.transposed()._replace(conjugated=True), 0, upper))
     rig.assert_close(y, np.tril(y.value) + np.tril(y.value, -1).T.conj(), 0)
 
 
@@ -45,7 +45,7 @@ def test_row_norms(rig):
     for shape, order, accumulate in itertools.product([(1, 1), (300, 3), (3, 2500), (37, 70)], "CF", [False, True]):
         x = rig.input(rig.values(*shape), order)
         y = rig.output(np.full((shape[0], 1), 2 if accumulate else np.nan))
-        rig.kernels.row_norms(rig.queue, x.block, accumulate, y.block, None)
+        rig.run(rig.kernels.row_norms(x.block, accumulate, y.block))
         expected = np.hypot(np.linalg.norm(x.value, axis=1, keepdims=True), 2 * accumulate)
         rig.assert_close(y, expected, 16 * expected)
 
@@ -54,6 +54,6 @@ def test_row_norms_at_the_limits(rig):
     tiny, huge = np.finfo(rig.dtype).tiny, np.finfo(rig.dtype).max / 8
     rows = [[3 * tiny, 4 * tiny], [3 * huge, 4 * huge], [huge, tiny], [0, 0], [np.inf, 1], [np.inf, np.nan]]
     y = rig.output(np.zeros((6, 1)))
-    rig.kernels.row_norms(rig.queue, rig.input(rows).block, False, y.block, None)
+    rig.run(rig.kernels.row_norms(rig.input(rows).block, False, y.block))
     expected = [5 * tiny, 5 * huge, huge, 0, np.inf, np.nan]
     np.testing.assert_allclose(rig.result(y)[:, 0].real, expected, rtol=4 * rig.epsilon)

@@ -54,9 +54,9 @@ def exercise(rig: Rig) -> None:
     rig.assert_close(b, b.value, 100)
 
     y = rig.output(rig.values(35, 35))
-    kernels.scale(queue, 1, y.block.transposed(), 0, y.block._replace(structure="triangular", unit=True), None)
+    rig.run(kernels.scale(1, y.block.transposed(), 0, y.block._replace(structure="triangular", unit=True)))
     for x in (y.block, y.block.transposed()):
-        kernels.row_norms(queue, x, True, rig.output(np.ones((35, 1))).block, None)
+        rig.run(kernels.row_norms(x, True, rig.output(np.ones((35, 1))).block))
     queue.finish()
 
 
