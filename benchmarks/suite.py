@@ -24,8 +24,8 @@ from blasgraph.bench.chart import bar_chart
 from blasgraph.bench.ours import Blasgraph
 from blasgraph.bench.results import Comparison
 from blasgraph.bench.runner import Bench
-from blasgraph.frontend.measure import measure_machine
-from blasgraph.scheduler.runtime.discovery import select_devices
+from blasgraph.frontend.scheduler import engine_of
+from blasgraph.scheduler.runtime.devices.discovery import select_devices
 from blasgraph.scheduler.units import GiB, format_bytes, format_seconds
 
 MAIN = "gemm", "syrk", "trsm"
@@ -46,7 +46,7 @@ class Lab:
     @cached_property
     def machine(self):
         """Cached rates may date from a time when the host was busy."""
-        measure_machine(self.ours.scheduler._engine.fleet.devices, afresh=True)
+        engine_of(self.ours.scheduler).devices.machine(afresh=True)
         return self.ours.scheduler.machine
 
     def case(self, routine, size, dtype="float64", **keywords):

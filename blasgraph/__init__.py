@@ -12,8 +12,8 @@ from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.analysis.trace import Trace
 from blasgraph.scheduler.errors import DeviceError, NoDeviceError
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.runtime import embedded as _embedded
-from blasgraph.scheduler.runtime.job import Job
+from blasgraph.scheduler.runtime.devices import embedded as _embedded
+from blasgraph.scheduler.runtime.jobs.job import Job
 
 __version__ = "0.1.0"
 

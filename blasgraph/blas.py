@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import blasgraph as bg
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
 
 __all__ = [
     "cgemm",

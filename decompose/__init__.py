@@ -1,1 +1,1 @@
-"""Views, steps, the splitting rules and the dependencies between steps."""
+"""Views, steps, their kinds and the dependencies between steps."""

@@ -4,56 +4,52 @@ Callers have folded transposition and structure into the views already. A scalar
 given as that number, since it decides what is read.
 """
 
-from typing import Literal
-
-from blasgraph.decompose.step import DType, Scalar, Step
+from blasgraph.decompose.kinds import DIAGONAL, NORM, SCALE, product_kind
+from blasgraph.decompose.step import Kind, Scalar, Step, Symbol
 from blasgraph.decompose.view import View
 
 Equations = tuple[Step, ...]
 
 
-def product(dtype: DType, alpha: Scalar, a: View, b: View, beta: Scalar, c: View) -> Equations:
+def product(alpha: Scalar, a: View, b: View, beta: Scalar, c: View) -> Equations:
     """C = alpha A B + beta C: GEMM; SYMM and HEMM if a factor is mirrored; GEMMT, SYRK and HERK if C is a triangle."""
     if alpha == 0 or a.shape[1] == 0:
-        return rescale(dtype, beta, c)
-    kind: Literal["gemm", "syrk"] = "gemm" if c.structure == "general" else "syrk"
-    return _unless_empty(Step(kind, dtype, alpha, a, b, beta, None if beta == 0 else c, c))
+        return rescale(beta, c)
+    return _unless_empty(Step(product_kind(c), (a, b), None if beta == 0 else c, c, alpha, beta))
 
 
-def rank_2k(dtype: DType, alphas: tuple[Scalar, Scalar], a: View, b: View, beta: Scalar, c: View) -> Equations:
-    """C = alpha₁ A B' + alpha₂ B A' + beta C as two SYRKs, where ' conjugates if C is Hermitian."""
-    first = product(dtype, alphas[0], a, flipped(b, c), beta, c)
-    return first + product(dtype, alphas[1], b, flipped(a, c), 1, c)
+def rank_2k(alpha: Scalar, a: View, b: View, beta: Scalar, c: View) -> Equations:
+    """C = alpha A B' + alpha' B A' + beta C as two SYRKs, where ' conjugates if C is Hermitian."""
+    second = alpha._replace(conjugated=True) if isinstance(alpha, Symbol) and c.structure == "hermitian" else alpha
+    return product(alpha, a, flipped(b, c), beta, c) + product(second, b, flipped(a, c), 1, c)
 
 
-def triangular(kind: Literal["trmm", "trsm"], dtype: DType, alpha: Scalar, a: View, b: View, c: View) -> Equations:
+def triangular(kind: Kind, alpha: Scalar, a: View, b: View, c: View) -> Equations:
     """C = alpha A B or C = alpha inverse(A) B. The right side is this equation transposed."""
-    if alpha == 0:
-        return rescale(dtype, 0, c)
-    return _unless_empty(Step(kind, dtype, alpha, a, None, 0, b, c))
+    return rescale(0, c) if alpha == 0 else _unless_empty(Step(kind, (a,), b, c, alpha))
 
 
-def rescale(dtype: DType, beta: Scalar, c: View) -> Equations:
+def rescale(beta: Scalar, c: View) -> Equations:
     """C = beta C."""
-    if beta == 1:
-        return ()
-    return _unless_empty(Step("scale", dtype, 0, None, None, beta, None if beta == 0 else c, c))
+    return () if beta == 1 else _unless_empty(Step(SCALE, (), None if beta == 0 else c, c, 0, beta))
 
 
-def copy(dtype: DType, source: View, target: View) -> Equations:
-    return _unless_empty(Step("scale", dtype, 1, source, None, 0, None, target))
+def copy(source: View, target: View) -> Equations:
+    return _unless_empty(Step(SCALE, (source,), None, target))
 
 
-def mirror(dtype: DType, c: View) -> Equations:
+def mirror(c: View) -> Equations:
     """Fill the triangle that C does not store with the image of the one it does."""
-    return copy(dtype, flipped(c.general(), c), c.structured("triangular", not c.lower, unit=True))
+    return copy(flipped(c.general(), c), c.structured("triangular", not c.lower, unit=True))
 
 
-def summary(kind: Literal["norm", "diagonal"], dtype: DType, a: View, c: View) -> Equations:
-    """One number for each row of A."""
-    if a.shape[1] == 0:
-        return rescale(dtype, 0, c)
-    return _unless_empty(Step(kind, dtype, 1, a, None, 0, None, c))
+def row_norms(a: View, c: View) -> Equations:
+    return _unless_empty(Step(NORM, (a,), None, c)) if a.shape[1] else rescale(0, c)
+
+
+def diagonal(a: View, c: View) -> Equations:
+    """A is seen as a triangle, so that both its axes are cut alike."""
+    return _unless_empty(Step(DIAGONAL, (a.structured("triangular", lower=True),), None, c))
 
 
 def inputs(equations: Equations) -> set[str]:

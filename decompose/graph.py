@@ -29,8 +29,8 @@ class TaskGraph:
         fence = self.fences[-1] if self.fences else 0
         for node, step in enumerate(steps, first):
             earlier: set[int] = set()
-            for view in step.a, step.b, step.c_in:
-                if view is not None and view is not step.c:
+            for view in step.reads:
+                if view is not step.c:
                     earlier.update(logs[view.matrix].read(view.rect, node))
             earlier.update(logs[step.c.matrix].write(step.c.rect, node))
             earlier.discard(node)
@@ -51,16 +51,15 @@ class TaskGraph:
         region = cache(Region.of)
         graph: nx.DiGraph[int] = nx.DiGraph()
         for node, step in enumerate(self.steps):
-            itemsize = step.dtype.itemsize
             graph.add_node(
                 node,
-                kind=step.kind,
+                kind=step.kind.name,
                 shape=step.shape,
                 flops=step.flops,
                 alpha=value_of(step.alpha, scalars),
                 beta=value_of(step.beta, scalars),
-                reads=tuple([region(view.matrix, view.rect, itemsize) for view in step.reads]),
-                writes=(region(step.c.matrix, step.c.rect, itemsize),),
+                reads=tuple([region(view.matrix, view.rect, view.dtype.itemsize) for view in step.reads]),
+                writes=(region(step.c.matrix, step.c.rect, step.dtype.itemsize),),
             )
         graph.add_edges_from((earlier, node) for node, before in enumerate(self.predecessors) for earlier in before)
         return graph

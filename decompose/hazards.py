@@ -1,6 +1,7 @@
 """Who must wait for whom: read after write, write after read, write after write."""
 
-from blasgraph.decompose.rect import Overlaps, Rect
+from blasgraph.decompose.index import Overlaps
+from blasgraph.decompose.rect import Rect
 
 
 class AccessLog:

@@ -1,8 +1,6 @@
-"""Rectangles of matrix elements, and an index of which ones overlap."""
+"""Rectangles of matrix elements, and sets of them."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from itertools import product
 from typing import NamedTuple
 
 
@@ -86,32 +84,18 @@ def clip(rects: Iterable[Rect], window: Rect) -> list[Rect]:
     return [rect.intersection(window) for rect in rects if rect.overlaps(window)]
 
 
-class Overlaps(dict[Rect, list[Rect]]):
-    """Maps a rectangle to those looked up so far that overlap it, itself first.
-
-    A job touches few distinct rectangles many times, so only the first look-up searches. Rectangles of
-    like size share a grid whose cells are at least that size, and are filed there by their first corner.
-    """
-
-    def __init__(self) -> None:
-        self._grids: dict[tuple[int, int], dict[tuple[int, int], list[Rect]]] = {}
-
-    def __missing__(self, rect: Rect) -> list[Rect]:
-        found = [other for other in self._nearby(rect) if other.overlaps(rect)]
-        for other in found:
-            self[other].append(rect)
-        rows, cols = rect.shape
-        scale = (rows - 1).bit_length(), (cols - 1).bit_length()
-        grid = self._grids.setdefault(scale, defaultdict(list))
-        grid[rect.top >> scale[0], rect.left >> scale[1]].append(rect)
-        self[rect] = overlapping = [rect, *found]
-        return overlapping
-
-    def _nearby(self, rect: Rect) -> list[Rect]:
-        nearby: list[Rect] = []
-        for (row_bits, col_bits), grid in self._grids.items():
-            rows = range((rect.top >> row_bits) - 1, ((rect.bottom - 1) >> row_bits) + 1)
-            cols = range((rect.left >> col_bits) - 1, ((rect.right - 1) >> col_bits) + 1)
-            for cell in product(rows, cols) if len(rows) * len(cols) < len(grid) else grid:
-                nearby += grid.get(cell, ())
-        return nearby
+def unite(rects: Iterable[Rect], added: Rect) -> list[Rect]:
+    """Disjoint `rects` and one more, still disjoint. Neighbours that it lines up with become one with it."""
+    apart = []
+    for rect in subtract(rects, [added]):
+        spanned = Rect(
+            min(rect.top, added.top),
+            max(rect.bottom, added.bottom),
+            min(rect.left, added.left),
+            max(rect.right, added.right),
+        )
+        if spanned.size == rect.size + added.size:
+            added = spanned
+        else:
+            apart.append(rect)
+    return [*apart, added]

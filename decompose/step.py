@@ -1,99 +1,107 @@
-"""A step is one equation on views. A whole call is a step too, before the rules split it."""
+"""A step is one equation on views. A whole call is a step too, before its kind's rule splits it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
+from blasgraph.decompose.cuts import Cuts
+from blasgraph.decompose.view import DType, View
 
-from blasgraph.decompose.view import View
-
-Kind = Literal["gemm", "syrk", "trmm", "trsm", "scale", "norm", "diagonal"]
 Shape = tuple[int, int, int]
-DType = np.dtype[Any]
 
 
 class Symbol(NamedTuple):
     """Stands for a caller's scalar, so that one plan serves any value. The rules never compute with scalars."""
 
     name: str
+    conjugated: bool = False
     request: int = 0
 
 
 Scalar = complex | Symbol
 Scalars = Sequence[Mapping[str, complex]]
+"""The values of the symbols, for each request of a program."""
 
 
 def value_of(scalar: Scalar, scalars: Scalars) -> complex:
-    return scalars[scalar.request][scalar.name] if isinstance(scalar, Symbol) else scalar
+    if not isinstance(scalar, Symbol):
+        return scalar
+    value = scalars[scalar.request][scalar.name]
+    return value.conjugate() if scalar.conjugated else value
+
+
+@dataclass(frozen=True, repr=False)
+class Kind:
+    """All that planning knows of a kind of step. `kinds.py` has one of these for each."""
+
+    name: str
+    equation: str
+    """Its right side. `{0}` and `{1}` are the inputs, and `{kept}` is " + beta c_in" if there is a `c_in`."""
+    rule: Callable[["Step", Cuts], Iterator["Step"]]
+    """Turns a step into smaller ones that, run in order, have the same effect."""
+    chain_length: Callable[[int, int], int]
+    """How many steps the rule makes for one independent piece of C, given the blocks along m and along k."""
+    real_flops: Callable[[int, int, int], int] | None = None
+    """By the usual BLAS count. A kind that only moves data has none."""
+    multiplies: bool = False
+    """It adds the product of its two inputs to C. So they may be packed, and K may be shared among devices."""
+    striped: bool = False
+    """It works on `c_in` in place and mixes its rows, so the independent pieces are whole columns, not tiles."""
+    elementwise: bool = False
+    """Each element of C depends on the same element of the inputs, so there is no K."""
+
+    def flops(self, shape: Shape, dtype: DType) -> int:
+        return self.real_flops(*shape) * (4 if dtype.kind == "c" else 1) if self.real_flops else 0
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 class Step(NamedTuple):
-    """One of these equations. `c_in` is the C that is read, or None; `c` is the C that is written.
-
-    gemm      c = alpha a b + beta c_in
-    syrk      the same, on the triangle that `c` stores
-    trmm      c = alpha a c_in
-    trsm      c = alpha inverse(a) c_in
-    scale     c = alpha a + beta c_in, where `a` may be absent
-    norm      c = the length of each row of [a, c_in]
-    diagonal  c = the diagonal of a
-    """
+    """`c` is the output. `c_in` is its value beforehand, if the step reads that; it need not lie where `c` does."""
 
     kind: Kind
-    dtype: DType
-    alpha: Scalar
-    a: View | None
-    b: View | None
-    beta: Scalar
+    inputs: tuple[View, ...]
     c_in: View | None
     c: View
+    alpha: Scalar = 1
+    beta: Scalar = 0
+
+    @property
+    def dtype(self) -> DType:
+        """The precision of its arithmetic."""
+        return self.c.dtype
 
     @property
     def shape(self) -> Shape:
         """(m, n, k): C is m by n, and sums run over k terms."""
         m, n = self.c.shape
-        return m, n, 0 if self.a is None or self.kind == "scale" else self.a.shape[1]
+        return m, n, 0 if self.kind.elementwise else self.inputs[0].shape[1]
 
     @property
     def flops(self) -> int:
-        return count_flops(self.kind, self.shape, self.dtype)
+        return self.kind.flops(self.shape, self.c.dtype)
 
     @property
-    def reads(self) -> list[View]:
-        return [view for view in (self.a, self.b, self.c_in) if view is not None]
+    def reads(self) -> tuple[View, ...]:
+        return self.inputs if self.c_in is None else (*self.inputs, self.c_in)
 
-    @property
-    def is_product(self) -> bool:
-        return self.b is not None
+    def split(self, cuts: Cuts) -> Iterator["Step"]:
+        """The steps, one block of `cuts` each, that do its work."""
+        return self.kind.rule(self, cuts)
 
-    @property
-    def is_triangular(self) -> bool:
-        """Whether `a` acts on C in place, which leaves only C's columns independent of each other."""
-        return self.kind in ("trmm", "trsm")
+    def with_views(self, change: Callable[[View], View]) -> "Step":
+        kind, inputs, c_in, c, alpha, beta = self
+        return Step(kind, tuple(map(change, inputs)), c_in and change(c_in), change(c), alpha, beta)
 
     def equation(self, scalars: Scalars) -> str:
-        def times(scalar: Scalar, term: object) -> str:
+        def times(scalar: Scalar) -> str:
             value = value_of(scalar, scalars)
-            return f"{term}" if value == 1 else f"({value:g}) {term}"
+            return "" if value == 1 else f"({value:g}) "
 
-        term = {
-            "gemm": f"{self.a} {self.b}",
-            "syrk": f"triangle({self.a} {self.b})",
-            "trmm": f"triangle({self.a}) {self.c_in}",
-            "trsm": f"triangle({self.a})⁻¹ {self.c_in}",
-            "scale": f"{self.a or 0}",
-        }.get(self.kind, f"{self.kind}({self.a})")
-        kept = "" if self.c_in is None or self.is_triangular else f" + {times(self.beta, self.c_in)}"
-        return f"{self.c} = {times(self.alpha, term)}{kept}"
-
-
-def count_flops(kind: Kind, shape: Shape, dtype: DType) -> int:
-    """Real operations, by the usual BLAS count. Steps that only move data count none."""
-    m, n, k = shape
-    if kind == "gemm":
-        real = 2 * m * n * k
-    elif kind == "syrk":
-        real = m * (n + 1) * k
-    else:
-        real = m * n * k if kind in ("trmm", "trsm") else 0
-    return 4 * real if dtype.kind == "c" else real
+        kept = "" if self.c_in is None else f" + {times(self.beta)}{self.c_in}"
+        right = self.kind.equation.format(*self.inputs or [0], c_in=self.c_in, kept=kept)
+        return f"{self.c} = {times(self.alpha)}{right}"

@@ -1,9 +1,12 @@
 """Views fold every variant of a routine (side, transposition, storage order) into one."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from blasgraph.decompose.rect import Rect
 
+DType = np.dtype[Any]
 Structure = Literal["general", "symmetric", "hermitian", "triangular"]
 Interval = tuple[int, int]
 
@@ -13,11 +16,12 @@ class View(NamedTuple):
 
     `rect` is in the matrix's coordinates; `shape`, `lower` and `block` speak of the view as seen, after
     transposition. A view with a structure is square and keeps its data in one triangle. A `unit` diagonal
-    is neither read nor written.
+    is neither read nor written. `dtype` is the type that its elements have on a device, whatever the matrix stores.
     """
 
     matrix: str
     rect: Rect
+    dtype: DType
     transposed: bool = False
     conjugated: bool = False
     structure: Structure = "general"
@@ -31,8 +35,9 @@ class View(NamedTuple):
 
     @property
     def T(self) -> "View":
-        matrix, rect, transposed, conjugated, structure, lower, unit = self
-        return View(matrix, rect, not transposed, conjugated, structure, structure == "general" or not lower, unit)
+        matrix, rect, dtype, transposed, conjugated, structure, lower, unit = self
+        lower = structure == "general" or not lower
+        return View(matrix, rect, dtype, not transposed, conjugated, structure, lower, unit)
 
     @property
     def H(self) -> "View":
@@ -42,10 +47,10 @@ class View(NamedTuple):
         return self._replace(conjugated=not self.conjugated)
 
     def structured(self, structure: Structure, lower: bool, unit: bool = False) -> "View":
-        return View(self.matrix, self.rect, self.transposed, self.conjugated, structure, lower, unit)
+        return View(self.matrix, self.rect, self.dtype, self.transposed, self.conjugated, structure, lower, unit)
 
     def general(self) -> "View":
-        return View(self.matrix, self.rect, self.transposed, self.conjugated)
+        return View(self.matrix, self.rect, self.dtype, self.transposed, self.conjugated)
 
     def stores(self, rows: Interval, cols: Interval) -> bool:
         """Whether this block holds data, rather than lying in the unreferenced triangle."""
@@ -63,8 +68,8 @@ class View(NamedTuple):
         down, across = self.rect.top, self.rect.left
         rect = Rect(top + down, bottom + down, left + across, right + across)
         if rows == cols:
-            return View(self.matrix, rect, self.transposed, self.conjugated, self.structure, self.lower, self.unit)
-        return View(self.matrix, rect, self.transposed, self.conjugated)
+            return View(self.matrix, rect, *self[2:])
+        return View(self.matrix, rect, self.dtype, self.transposed, self.conjugated)
 
     def onto(self, target: "View") -> "View":
         """This view of a whole argument, restated in terms of the plain view that the argument stands for."""

@@ -21,12 +21,14 @@ def pytest_report_header():
 
 
 @pytest.fixture
-def poisoned(monkeypatch):
+def poisoned():
     """Buffers start out full of NaN, so that a missing copy cannot pass on an earlier job's data."""
-    rig.poison_buffers(monkeypatch)
+    with rig.poisoned_buffers():
+        yield
 
 
 @pytest.fixture
-def jittery(monkeypatch, poisoned):
+def jittery(poisoned):
     """Copies are delayed at random, which shakes out missing dependencies."""
-    rig.delay_copies(monkeypatch)
+    with rig.delayed_copies():
+        yield

@@ -18,8 +18,8 @@ import numpy as np
 import pyopencl as cl
 
 import blasgraph as bg
-from blasgraph.scheduler.runtime import copies, discovery
-from blasgraph.scheduler.runtime.pool import BufferPool
+from blasgraph.scheduler.runtime.devices import discovery
+from blasgraph.scheduler.runtime.hook import intercepted
 
 ROOT = Path(__file__).parents[1]
 
@@ -49,10 +49,18 @@ def queue(index):
     return cl.CommandQueue(context(index), devices(index + 1)[index])
 
 
-def scheduler(count=1, **settings):
-    """Shares go by compute units, so that even a CPU beside a GPU gets work."""
+def scheduler(count=1, in_place=0, **settings):
+    """Shares go by compute units, so that even a CPU beside a GPU gets work.
+
+    Only the first `in_place` devices may work in the host's arrays. The others get copies, as GPUs do.
+    """
     settings.setdefault("policy", "compute-units")
-    return bg.Scheduler([queue(index) for index in range(count)], **settings)
+
+    def interceptor(operation, proceed):
+        return proceed() if operation.name != "share memory" or operation.device.index < in_place else False
+
+    with intercepted(interceptor):
+        return bg.Scheduler([queue(index) for index in range(count)], **settings)
 
 
 def machine(*units, tflops_per_unit=0.37, link_gb_s=50, host_copy_gb_s=34, memory_gib=140):
@@ -80,26 +88,34 @@ def run_python(program, timeout=120, **variables):
     return done.stdout
 
 
-def poison_buffers(monkeypatch):
-    take = BufferPool.take
-    queues = {}
+def before(names, action):
+    """Within the block, `action(operation)` runs before each of these operations of the runtime, and may raise."""
 
-    def poisoned_take(pool, nbytes, budget):
-        buffer = take(pool, nbytes, budget)
-        if buffer.context not in queues:
-            queues[buffer.context] = cl.CommandQueue(buffer.context, buffer.context.devices[0])
-        cl.enqueue_fill_buffer(queues[buffer.context], buffer, np.uint32(0xFFFFFFFF), 0, nbytes).wait()
-        return buffer
+    def interceptor(operation, proceed):
+        if operation.name in names:
+            action(operation)
+        return proceed()
 
-    monkeypatch.setattr(BufferPool, "take", poisoned_take)
+    return intercepted(interceptor)
 
 
-def delay_copies(monkeypatch):
-    copy, chance = copies.copy_with_host, random.Random(0)
+def poisoned_buffers():
+    def interceptor(operation, proceed):
+        outcome = proceed()
+        if operation.name == "allocate":  # jobs in flight may still be using it
+            for queue in operation.device.queues.values():
+                queue.finish()
+            cl.enqueue_fill_buffer(queue, outcome, np.uint32(0xFFFFFFFF), 0, outcome.size).wait()
+        return outcome
 
-    def delayed(*args, **kwargs):
+    return intercepted(interceptor)
+
+
+def delayed_copies():
+    chance = random.Random(0)
+
+    def delay(_):
         if chance.random() < 0.1:
             time.sleep(chance.random() * 0.002)
-        return copy(*args, **kwargs)
 
-    monkeypatch.setattr(copies, "copy_with_host", delayed)
+    return before(("upload", "download"), delay)

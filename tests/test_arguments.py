@@ -6,7 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import blasgraph as bg
-from blasgraph.scheduler.runtime import discovery
+from blasgraph.scheduler.runtime.devices import discovery
 from tests import rig
 
 A, C = np.arange(6.0).reshape(2, 3), np.ones((2, 2), complex)

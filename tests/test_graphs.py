@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import blasgraph as bg
 from blasgraph import lazy, placeholder
-from blasgraph.decompose.rect import Overlaps, Rect
+from blasgraph.decompose.index import Overlaps
+from blasgraph.decompose.rect import Rect
 from tests import rig
 
 ONE_GPU = rig.machine(132)

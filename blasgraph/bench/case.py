@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from blasgraph import lazy
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
 from blasgraph.frontend import flags
 from blasgraph.scheduler.limits import MAX_SIDE
 

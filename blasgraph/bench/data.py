@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blasgraph.bench.case import Case
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.units import format_bytes
 
 Array = NDArray[Any]

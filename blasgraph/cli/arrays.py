@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX, open_memmap
 
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.units import format_bytes
 
 Mapped = np.memmap[Any, Any]

@@ -11,7 +11,7 @@ import blasgraph
 from blasgraph.bench.case import TRIANGULAR, Case, Precision, Routine, parameters_of, parse_size
 from blasgraph.cli.arrays import load_array
 from blasgraph.cli.options import choose
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
 from blasgraph.frontend.precision import check_convertible, promoted
 
 

@@ -16,7 +16,7 @@ from blasgraph.bench.selftest import SelfTest
 from blasgraph.cli import options
 from blasgraph.cli.devices import describe, distinct_devices
 from blasgraph.cli.output import WrongResultError, print_json, print_table, progress_bar
-from blasgraph.scheduler.runtime.discovery import find_devices
+from blasgraph.scheduler.runtime.devices.discovery import find_devices
 
 _VARIABLES = "BLASGRAPH_DEVICES", "BLASGRAPH_FAMILY"
 

@@ -10,10 +10,10 @@ import blasgraph
 from blasgraph.cli import options
 from blasgraph.cli.drafts import drafts
 from blasgraph.cli.output import print_json, print_table
-from blasgraph.frontend.measure import measure_machine
+from blasgraph.frontend.scheduler import engine_of
 from blasgraph.kernels import suitable_families
 from blasgraph.scheduler.drafts import blamed_on
-from blasgraph.scheduler.runtime.discovery import find_devices, is_cpu, select_devices
+from blasgraph.scheduler.runtime.devices.discovery import find_devices, is_cpu, select_devices
 from blasgraph.scheduler.units import format_bytes
 
 
@@ -29,7 +29,7 @@ def devices(
     found = [describe(device) | {"chosen": device in chosen} for device in find_devices()]
     if save:
         with drafts(save) as draft, blasgraph.Scheduler(devices) as scheduler, blamed_on(save):
-            measure_machine(scheduler._engine.fleet.devices, afresh=True).save(draft[save])
+            engine_of(scheduler).devices.machine(afresh=True).save(draft[save])
     if as_json:
         print_json(found)
         return

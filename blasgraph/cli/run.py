@@ -17,7 +17,8 @@ from blasgraph.cli.arrays import create_array
 from blasgraph.cli.call import Call
 from blasgraph.cli.drafts import check_suffix, drafts
 from blasgraph.cli.output import WrongResultError, print_json, trace_totals
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
+from blasgraph.frontend.scheduler import engine_of
 from blasgraph.scheduler.analysis.usage import usage_by_device
 from blasgraph.scheduler.drafts import blamed_on
 from blasgraph.scheduler.units import format_bytes, format_seconds
@@ -126,7 +127,7 @@ def _compute(
 
 def _packs(scheduler: blasgraph.Scheduler, trace: blasgraph.Trace, index: int, dtype: DType) -> bool:
     """Whether a device used its packed family. Small steps all go to the direct one."""
-    footprint = scheduler._engine.fleet.devices[index].footprint(dtype)
+    footprint = engine_of(scheduler).devices.members[index].footprint(dtype)
     return any(
         span.kind == "pack"
         or (span.kind in TRIANGULAR and footprint.packs_triangle(*trace.plan.graph.nodes[int(span.node)]["shape"][:2]))

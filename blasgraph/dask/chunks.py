@@ -9,8 +9,9 @@ from typing import Any
 import dask.array as da
 from dask.base import is_dask_collection
 
-from blasgraph.decompose.rules import Lengths
-from blasgraph.frontend.operands import Placeholder, as_operand, check_dimensions
+from blasgraph.decompose.cuts import Lengths
+from blasgraph.frontend.operands import as_operand, check_dimensions
+from blasgraph.frontend.sources import Placeholder
 
 
 def as_dask_array(name: str, value: Any) -> da.Array:

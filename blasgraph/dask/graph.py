@@ -10,10 +10,11 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from blasgraph.dask.worker import BlockStep
-from blasgraph.decompose.rules import Cuts, Lengths, split, spread_depth
+from blasgraph.decompose.cuts import Cuts, Lengths
+from blasgraph.decompose.kinds import spread_depth
 from blasgraph.decompose.step import Step
 from blasgraph.decompose.view import View
-from blasgraph.frontend.op import Op
+from blasgraph.frontend.op import Op, invocation_of
 from blasgraph.scheduler.limits import MAX_STEPS
 
 Grids = Mapping[str, tuple[Lengths, ...]]
@@ -28,8 +29,8 @@ _SHORT_CHAIN = 4
 
 def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> dict[Key, Task]:
     """The tasks of the dask array `name`. `sources` names the dask array behind each matrix that has one."""
-    blocks = _Blocks(grids)
-    steps = [part for step in op._equations for part in _split(step, blocks.cuts(step))]
+    blocks, call = _Blocks(grids), invocation_of(op)
+    steps = [part for step in call.formula.equations for part in _split(step, blocks.cuts(step))]
     last_writes = {blocks.locate(step.c): number for number, step in enumerate(steps)}
     latest: dict[_Block, Key] = {}
 
@@ -43,8 +44,8 @@ def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> 
     for number, step in enumerate(steps):
         matrix, index = target = blocks.locate(step.c)
         final = matrix == "c" and last_writes[target] == number
-        key: Key = (name, *index) if final else (f"{step.kind}-for-{name}", number)
-        work = BlockStep(step, op._scalars, vector=len(index) == 1)
+        key: Key = (name, *index) if final else (f"{step.kind.name}-for-{name}", number)
+        work = BlockStep(step, call.scalars, vector=len(index) == 1)
         chunks: dict[str, Any] = {role: current(blocks.locate(view)) for role, view in work.needs().items()}
         tasks[key] = Task(key, work, **chunks)
         latest[target] = key
@@ -59,7 +60,7 @@ def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> 
 
 def _split(step: Step, cuts: Cuts) -> Iterator[Step]:
     products = math.prod(map(len, cuts))
-    steps = products // 2 if step.kind in ("syrk", "trsm") else products
+    steps = products // 2 if step.kind.name in ("syrk", "trsm") else products
     if steps > MAX_STEPS:
         raise ValueError(f"these chunks make about {steps:,} tasks, and the limit is {MAX_STEPS:,}; use larger chunks")
     return _split_depth(step, cuts)
@@ -67,8 +68,8 @@ def _split(step: Step, cuts: Cuts) -> Iterator[Step]:
 
 def _split_depth(step: Step, cuts: Cuts) -> Iterator[Step]:
     """Each block of C is one chain of tasks. Where chains are few and long, as in a tall aᵀa, make them a tree."""
-    if not step.is_product or len(cuts.k) <= max(_SHORT_CHAIN, len(cuts.m) * len(cuts.n)):
-        yield from split(step, cuts)
+    if not step.kind.multiplies or len(cuts.k) <= max(_SHORT_CHAIN, len(cuts.m) * len(cuts.n)):
+        yield from step.split(cuts)
         return
     middle = len(cuts.k) // 2
     halves = cuts.k[:middle], cuts.k[middle:]
@@ -76,7 +77,7 @@ def _split_depth(step: Step, cuts: Cuts) -> Iterator[Step]:
     products, (total,) = spread_depth(step, [sum(half) for half in halves], [partial])
     for half, depths in zip(products, halves, strict=True):
         yield from _split_depth(half, cuts._replace(k=depths))
-    yield from split(total, cuts)
+    yield from total.split(cuts)
 
 
 class _Blocks:
@@ -91,7 +92,7 @@ class _Blocks:
 
     def cuts(self, step: Step) -> Cuts:
         """For a step on whole matrices."""
-        return Cuts(*self._as_seen(step.c), self._as_seen(step.a)[1] if step.a and step.shape[2] else (0,))
+        return Cuts(*self._as_seen(step.c), self._as_seen(step.inputs[0])[1] if step.shape[2] else (0,))
 
     def locate(self, view: View) -> _Block:
         axes = self._positions.get(view.matrix, self._positions["c"])

@@ -13,7 +13,7 @@ from blasgraph import lazy
 from blasgraph.dask.chunks import as_dask_array, common_cuts, placeholder_for
 from blasgraph.dask.graph import Grids, build_tasks
 from blasgraph.frontend import flags
-from blasgraph.frontend.op import Op
+from blasgraph.frontend.op import Op, invocation_of
 
 
 def gemm(
@@ -86,7 +86,8 @@ def _result(op: Op, arrays: Mapping[str, da.Array], axes: Mapping[str, str]) -> 
         if array.size
     }
     sources = {name: array.name for name, array in aligned.items()}
-    name = f"{op._routine}-{tokenize(repr(op._equations), op._scalars, op.dtype, grids, sources)}"
+    call = invocation_of(op)
+    name = f"{call.name}-{tokenize(repr(call.formula.equations), call.scalars, op.dtype, grids, sources)}"
     tasks = build_tasks(name, op, grids, sources)
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=list(aligned.values()))
     return da.Array(graph, name, grids["c"], dtype=op.dtype)  # type: ignore[no-untyped-call]

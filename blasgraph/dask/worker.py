@@ -3,18 +3,20 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from blasgraph.decompose.program import Formula
 from blasgraph.decompose.rect import Rect
-from blasgraph.decompose.rules import split
 from blasgraph.decompose.step import Step
 from blasgraph.decompose.view import View
-from blasgraph.frontend.op import Arguments, Op
-from blasgraph.frontend.scheduler import Scheduler, current_scheduler
+from blasgraph.frontend.op import Invocation, Op
+from blasgraph.frontend.operands import as_operand, as_output
+from blasgraph.frontend.scheduler import Scheduler, current_scheduler, engine_of
 from blasgraph.scheduler.planning.tiling import cuts_for
 
 _ELEMENTS_PER_CORE = 1024**2
@@ -62,15 +64,22 @@ class BlockStep:
         in_place = step.c_in == step.c
         if in_place:
             del inputs["c_in"]
-        call = Arguments(step.kind, inputs, arrays["c"][step.c.rect.slices])
-        call.scalars.update(self.scalars)
-        return Op(call, (_on_arguments(step, in_place=in_place),))
+        out = arrays["c"][step.c.rect.slices]
+        operands = [*map(as_operand, inputs, inputs.values()), as_output(out)]
+        formula = _formula((*inputs, "c"), _on_arguments(step, in_place=in_place))
+        return Op(Invocation(step.kind.name, formula, operands, self.scalars, out))
+
+
+@lru_cache(256)
+def _formula(arguments: tuple[str, ...], step: Step) -> Formula:
+    """Like steps share a formula, and with it a plan."""
+    return Formula(arguments, (step,))
 
 
 def _cpu_cores(scheduler: Scheduler) -> int:
     """Zero unless all its devices are CPUs."""
-    devices = scheduler._engine.fleet.devices
-    return sum(device.compute_units for device in devices) * all(device.shares_host_memory for device in devices)
+    devices = engine_of(scheduler).devices.members
+    return sum(device.compute_units for device in devices) * all(device.is_cpu for device in devices)
 
 
 def _pieces(step: Step, cores: int) -> Iterable[Step]:
@@ -78,12 +87,12 @@ def _pieces(step: Step, cores: int) -> Iterable[Step]:
     elements = _ELEMENTS_PER_CORE * cores
     side = max(math.isqrt(elements), elements // sorted(step.shape)[1])  # a thin piece may be long
     # C stays for the whole job, so a large C with shallow factors takes the fewest copies for its memory.
-    tile = (side, 2 * side, math.ceil(side / 4)) if step.kind == "gemm" else (side, side, side)
-    return split(step, cuts_for(step, tile))
+    tile = (side, 2 * side, math.ceil(side / 4)) if step.kind.name == "gemm" else (side, side, side)
+    return step.split(cuts_for(step, tile))
 
 
 def _inputs(step: Step) -> dict[str, View]:
-    return {name: view for name, view in (("a", step.a), ("b", step.b), ("c_in", step.c_in)) if view is not None}
+    return dict(zip("ab", step.inputs, strict=False)) | ({"c_in": step.c_in} if step.c_in else {})
 
 
 def _on_arguments(step: Step, *, in_place: bool) -> Step:
@@ -93,8 +102,7 @@ def _on_arguments(step: Step, *, in_place: bool) -> Step:
         return view._replace(matrix=name, rect=Rect.whole(*view.rect.shape))
 
     return step._replace(
-        a=step.a and whole("a", step.a),
-        b=step.b and whole("b", step.b),
+        inputs=tuple(map(whole, "ab", step.inputs)),
         c_in=step.c_in and whole("c" if in_place else "c_in", step.c_in),
         c=whole("c", step.c),
     )

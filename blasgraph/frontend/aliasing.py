@@ -1,62 +1,92 @@
 """Sorts a job's arrays into matrices, so that arrays which share memory are seen to."""
 
-from collections.abc import Collection, Sequence
-from itertools import combinations
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from blasgraph.decompose.rect import Rect
-from blasgraph.scheduler.runtime.extent import Extent
-from blasgraph.scheduler.runtime.homes import DeviceArray, HostArray
+from blasgraph.scheduler.runtime.storage.extent import Extent
+from blasgraph.scheduler.runtime.storage.extent_index import ExtentIndex
+from blasgraph.scheduler.runtime.storage.interface import Storage, StridedStorage
+from blasgraph.scheduler.runtime.storage.patchwork import Patchwork
 
-Array = HostArray | DeviceArray
-Patches = list[tuple[Rect, Array]]
+Array = StridedStorage
 
 
 class Grouping(NamedTuple):
-    matrices: list[Patches]
-    """Each matrix's arrays, and where they lie in it."""
-    aliases: list[tuple[int, int]]
+    places: dict[Array, tuple[Storage, Rect]]
+    """For each array, its matrix and where it lies in that."""
+    aliases: list[tuple[Storage, Storage]]
     """Pairs of matrices that overlap all the same, such as an array and its reverse."""
 
 
-def group_arrays(arrays: Sequence[Array], written: Collection[Array]) -> Grouping:
+def may_share_memory(arrays: Sequence[Array]) -> bool:
+    """A quick test, which spares most jobs the rest."""
+    spans = sorted([(array.extent.low, array.extent.high) for array in arrays])
+    return any([later[0] < earlier[1] for earlier, later in pairwise(spans)])  # noqa: C419  (faster than a generator)
+
+
+def group_arrays(arrays: Sequence[Array], written: Collection[object]) -> Grouping:
     """Identical arrays are one matrix. Where one that is written overlaps others, they join it if they can."""
-    identical: dict[object, Patches] = {}
-    for array in arrays:
-        identical.setdefault((array.extent, array.dtype), []).append((Rect.whole(*array.extent.shape), array))
-    matrices = list(identical.values())
-    if not written:
-        return Grouping(matrices, [])
-
-    def conflict(first: Patches, second: Patches) -> bool:
-        return any((x in written or y in written) and x.extent.overlaps(y.extent) for _, x in first for _, y in second)
-
-    merged: list[Patches] = []
-    for patches in matrices:
-        for other in [other for other in merged if conflict(patches, other)]:
-            if joint := _on_one_grid([array for _, array in (*other, *patches)]):
-                merged.remove(other)
-                patches = joint
-        merged.append(patches)
-    return Grouping(merged, [(i, j) for i, j in combinations(range(len(merged)), 2) if conflict(merged[i], merged[j])])
+    distinct: dict[object, Array] = {}
+    for array in sorted(arrays, key=lambda array: array not in written):  # those are sure to be writable
+        distinct.setdefault((array.extent, array.layout.dtype), array)
+    conflicts = _conflicts(list(distinct.values()), written)
+    places: dict[Array, tuple[Storage, Rect]] = {
+        array: (array, Rect.whole(*array.layout.shape)) for array in distinct.values()
+    }
+    aliases: list[tuple[Storage, Storage]] = []
+    for group in _connected(conflicts):
+        if rects := _on_one_grid(group):
+            joint = Patchwork(list(zip(rects, group, strict=True)))
+            places.update((array, (joint, rect)) for array, rect in zip(group, rects, strict=True))
+        else:
+            aliases += [(array, other) for array in group for other in conflicts[array]]
+    return Grouping({array: places[distinct[array.extent, array.layout.dtype]] for array in arrays}, aliases)
 
 
-def _on_one_grid(arrays: Sequence[Array]) -> Patches | None:
+def _conflicts(arrays: Sequence[Array], written: Collection[object]) -> dict[Array, list[Array]]:
+    """For each array, those that overlap it where one of the two is written."""
+    conflicts: dict[Array, list[Array]] = {}
+    index, outputs = ExtentIndex(), dict[Extent, list[Array]]()
+    for array in arrays if len(arrays) > 1 else ():  # the written ones come first
+        for other in [other for extent in index.overlapping(array.extent) for other in outputs[extent]]:
+            conflicts.setdefault(array, []).append(other)
+            conflicts.setdefault(other, []).append(array)
+        if array in written and array.extent.high > array.extent.low:
+            index.add(array.extent)
+            outputs.setdefault(array.extent, []).append(array)
+    return conflicts
+
+
+def _connected(neighbours: dict[Array, list[Array]]) -> Iterator[list[Array]]:
+    seen: set[Array] = set()
+    for first in neighbours:
+        if first not in seen:
+            seen.add(first)
+            group = [first]
+            for array in group:
+                group += [other for other in neighbours[array] if other not in seen]
+                seen.update(neighbours[array])
+            yield group
+
+
+def _on_one_grid(arrays: Sequence[Array]) -> list[Rect] | None:
     """The arrays as rectangles of one row-major matrix, if there is such a matrix."""
     extents = [array.extent for array in arrays]
     downs = {extent.strides[0] for extent in extents if extent.shape[0] > 1}
     acrosses = {extent.strides[1] for extent in extents if extent.shape[1] > 1} or {extents[0].itemsize}
-    if len({array.dtype for array in arrays}) > 1 or len(downs) != 1 or len(acrosses) != 1:
+    if len({array.layout.dtype for array in arrays}) > 1 or len(downs) != 1 or len(acrosses) != 1:
         return None
     down, across = downs.pop(), acrosses.pop()
     if down <= 0 or across < extents[0].itemsize or down % across:
         return None
     lowest = min(extent.address for extent in extents)
-    for leftmost in extents:  # rows must not wrap, so try each array's first column as the matrix's
-        origin = lowest - (lowest - leftmost.address) % down
-        rects = [_locate(extent, origin, down, across) for extent in extents]
-        if all(rects):
-            return [(rect, array) for rect, array in zip(rects, arrays, strict=True) if rect]
+    # Rows must not wrap, so try each array's first column as the matrix's.
+    for shift in sorted({(lowest - extent.address) % down for extent in extents}):
+        rects = [rect for extent in extents if (rect := _locate(extent, lowest - shift, down, across))]
+        if len(rects) == len(extents):
+            return rects
     return None
 
 

@@ -1,102 +1,121 @@
-"""Turns ops into a program, which names matrices but holds no data, and a record of what each name stands for."""
+"""Turns ops into a program, which numbers matrices but holds no data, and a record of what each number stands for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
-from blasgraph.decompose.program import Location, MatrixInfo, Program, Request
-from blasgraph.decompose.step import Scalars
-from blasgraph.decompose.view import View
-from blasgraph.frontend.aliasing import Array, group_arrays
-from blasgraph.frontend.op import Op
-from blasgraph.frontend.operands import Operand, OperandSource, Placeholder, Storage, Unborn
-from blasgraph.scheduler.runtime.homes import DeviceArray, Home, HostArray, Patchwork
-from blasgraph.scheduler.runtime.resident import Resident
+from blasgraph.decompose.program import Layout, Program, Request, Window
+from blasgraph.frontend.aliasing import group_arrays, may_share_memory
+from blasgraph.frontend.op import Invocation, Op, invocation_of
+from blasgraph.frontend.operands import Operand, Source
+from blasgraph.frontend.sources import NewResult, Placeholder, ResidentHandle
+from blasgraph.scheduler.runtime.engine import Engine
+from blasgraph.scheduler.runtime.jobs.bound import BoundProgram, Storages
+from blasgraph.scheduler.runtime.storage.interface import Storage, StridedStorage
+
+Ops = Op | Sequence[Op]
 
 
-def as_ops(ops: Any) -> list[Op]:
-    listed = list(ops) if isinstance(ops, list | tuple) else [ops]
-    for op in listed:
-        if not isinstance(op, Op):
-            raise TypeError(f"ops must be an Op from blasgraph.lazy or a list of them, not {type(op).__name__}")
-    return listed
+class Binding(BoundProgram):
+    has_placeholders = has_device_arrays = False
+
+    def __init__(self, ops: Ops, engine: Engine | None) -> None:
+        """Without an engine it can only be planned, and may use any scheduler's matrices."""
+        self._engine = engine
+        self._is_list = isinstance(ops, list | tuple)
+        self._targets = targets = list(map(invocation_of, ops)) if self._is_list else [invocation_of(ops)]  # type: ignore[arg-type]
+        self.invocations = targets if len(targets) == 1 and not targets[0].parents else _reachable(targets)
+        self.scalars = [invocation.scalars for invocation in self.invocations]
+        arrays = self._number_matrices([invocation.operands for invocation in self.invocations])
+        if len(arrays) > 1 and may_share_memory(arrays):
+            self._join_arrays(arrays)
+
+    def with_new_results(self) -> Storages:
+        if not self._new_results:
+            return self.storages
+        storages, self._made = list(self.storages), dict[Source, object]()
+        for matrix, result in self._new_results:
+            storages[matrix], self._made[result] = result.type.make(
+                result.form, self.program.layouts[matrix], result.zeroed
+            )
+        return storages
+
+    def finish(self) -> object:
+        results = [self._made[each.operands[-1].source] if each.out is None else each.out for each in self._targets]
+        return results if self._is_list else results[0]
+
+    def _number_matrices(self, operand_lists: Iterable[Sequence[Operand]]) -> list[StridedStorage]:
+        """Makes the program, with a matrix for each source. Returns the sources that are a caller's arrays."""
+        numbers: dict[Source, int] = {}
+        requests = []
+        for invocation, operands in zip(self.invocations, operand_lists, strict=True):
+            matrices, windows = [], []
+            for source, window, _, _ in operands:
+                matrices.append(numbers.setdefault(source, len(numbers)))
+                windows.append(window)
+            requests.append(Request(invocation.formula, tuple(matrices), tuple(windows)))
+
+        arrays: list[StridedStorage] = []
+        layouts: list[Layout] = []
+        storages: list[Storage | None] = []
+        self._new_results: list[tuple[int, NewResult]] = []
+        for source in numbers:
+            if type(source) is ResidentHandle:
+                if source.engine is not self._engine and self._engine:
+                    raise ValueError("a Matrix belongs to another scheduler; move it with scheduler.put(matrix)")
+                source = source.storage()
+            elif type(source) is NewResult:
+                layouts.append(self._result_layout(source, len(layouts)))
+                storages.append(None)
+                continue
+            elif type(source) is Placeholder:
+                self.has_placeholders = True
+                layouts.append(source.layout)
+                storages.append(None)
+                continue
+            elif isinstance(source, StridedStorage):
+                arrays.append(source)
+                self.has_device_arrays |= source.layout.location == "device"
+            layouts.append(source.layout)  # type: ignore[union-attr]
+            storages.append(source)  # type: ignore[arg-type]
+        self.program, self.storages = Program(tuple(requests), tuple(layouts)), storages
+        return arrays
+
+    def _result_layout(self, result: NewResult, matrix: int) -> Layout:
+        """The results of ops that the caller did not list are temporaries."""
+        if self.invocations is not self._targets and result not in self._wanted:
+            return Layout(result.form.matrix_shape, result.form.dtype, "temporary", blank=True)
+        self._new_results.append((matrix, result))
+        return result.type.layout(result.form)
+
+    @cached_property
+    def _wanted(self) -> set[Source]:
+        return {target.operands[-1].source for target in self._targets}
+
+    def _join_arrays(self, arrays: Sequence[StridedStorage]) -> None:
+        places, aliases = group_arrays(arrays, {invocation.operands[-1].source for invocation in self.invocations})
+
+        def moved(operand: Operand) -> Operand:
+            if not isinstance(operand.source, StridedStorage):
+                return operand
+            matrix, rect = places[operand.source]
+            return Operand(matrix, Window(rect, operand.window.transposed), operand.form)
+
+        self._number_matrices([list(map(moved, invocation.operands)) for invocation in self.invocations])
+        if aliases:
+            numbers: dict[Any, int] = {storage: number for number, storage in enumerate(self.storages)}
+            pairs = [(numbers[one], numbers[other]) for one, other in aliases if numbers[one] < numbers[other]]
+            self.program = self.program._replace(aliases=tuple(sorted(pairs)))
 
 
-class Binding:
-    def __init__(self, targets: Sequence[Op]) -> None:
-        self.targets = targets
-        self.ops = _reachable(targets)
-        self.homes: dict[str, Home] = {}
-        self.results: dict[str, Operand] = {}
-        """The new matrices that the caller asked for. Other ops' results are temporaries."""
-        self._infos: list[MatrixInfo] = []
-        self._corners: dict[Storage, tuple[str, int, int]] = {}
-        aliases = self._name_matrices()
-        requests = tuple(
-            Request(op._equations, tuple((name, self.view(operand)) for name, operand in op._operands.items()))
-            for op in self.ops
-        )
-        self.program = Program(requests, tuple(self._infos), aliases)
-        self.scalars: Scalars = [op._scalars for op in self.ops]
-
-    def view(self, operand: Operand) -> View:
-        name, down, right = self._corners[operand.storage]
-        return View(name, operand.rect.shifted(down, right) if down or right else operand.rect, operand.transposed)
-
-    def _name_matrices(self) -> frozenset[frozenset[str]]:
-        """A matrix is named after the argument that it first appears as: A, B, C, then A2, B2, C2 and so on."""
-        first_uses: dict[Storage, tuple[str, Operand]] = {}
-        for number, op in enumerate(self.ops, 1):
-            for argument, operand in op._operands.items():
-                if operand.storage not in first_uses:
-                    first_uses[operand.storage] = f"{argument.upper()}{number if number > 1 else ''}", operand
-        wanted = {op._operands["c"].storage for op in self.targets}
-        arrays: list[Array] = []
-        for storage, (name, operand) in first_uses.items():
-            if isinstance(storage, HostArray | DeviceArray):
-                arrays.append(storage)
-            else:
-                self._corners[storage] = name, 0, 0
-                self._infos.append(self._describe(name, storage, operand, storage in wanted))
-
-        written = {op._operands["c"].storage for op in self.ops}
-        grouping = group_arrays(arrays, {array for array in arrays if array in written})
-        names = []
-        for patches in grouping.matrices:
-            first = patches[0][1]
-            names.append(name := first_uses[first][0])
-            shape = max(rect.bottom for rect, _ in patches), max(rect.right for rect, _ in patches)
-            self._infos.append(MatrixInfo(name, shape, first.dtype, first.location))
-            self.homes[name] = first if len(patches) == 1 else Patchwork(patches)
-            for rect, array in patches:
-                self._corners[array] = name, rect.top, rect.left
-        return frozenset(frozenset((names[i], names[j])) for i, j in grouping.aliases)
-
-    def _describe(
-        self, name: str, storage: Resident | Placeholder | Unborn, operand: Operand, wanted: bool
-    ) -> MatrixInfo:
-        if isinstance(storage, Resident):
-            self.homes[name] = storage
-            return MatrixInfo(name, storage.shape, storage.dtype, storage.location)
-        if isinstance(storage, Placeholder):
-            return MatrixInfo(name, operand.rect.shape, storage.dtype, "pinned" if storage.pinned else "host")
-        if wanted:
-            self.results[name] = operand
-        location = result_location(operand) if wanted else "temporary"
-        return MatrixInfo(name, operand.rect.shape, storage.dtype, location, blank=True)
-
-
-def result_location(result: Operand) -> Location:
-    return "host" if result.kin is None else "computed" if isinstance(result.kin, OperandSource) else "device"
-
-
-def _reachable(targets: Sequence[Op]) -> list[Op]:
+def _reachable(targets: Sequence[Invocation]) -> list[Invocation]:
     """The targets and all the ops that they use, in the order they were made."""
     found = dict.fromkeys(targets)
     pending = list(found)
-    for op in pending:
-        for parent in op._parents:
+    for invocation in pending:
+        for parent in invocation.parents:
             if parent not in found:
-                parent._as_operand(f"an operand of {op._routine}")
+                parent.check_reusable(f"an operand of {invocation.name}")
                 found[parent] = None
                 pending.append(parent)
-    return sorted(found, key=lambda op: op._serial)
+    return sorted(found, key=lambda invocation: invocation.serial)

@@ -5,8 +5,10 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 from blasgraph import lazy
+from blasgraph.frontend.binding import Binding
 from blasgraph.frontend.op import Op
-from blasgraph.frontend.scheduler import scheduler_for
+from blasgraph.frontend.scheduler import engine_for
+from blasgraph.frontend.submitting import hand_over
 
 Signature = ParamSpec("Signature")
 
@@ -15,7 +17,8 @@ def _blocking(routine: Callable[Signature, Op]) -> Callable[Signature, Any]:
     @wraps(routine, assigned=("__name__", "__qualname__", "__doc__"))
     def run(*args: Signature.args, **kwargs: Signature.kwargs) -> Any:
         op = routine(*args, **kwargs)
-        return scheduler_for(op).run(op)
+        engine = engine_for(op)
+        return hand_over(Binding(op, engine), None, engine.run)
 
     return run
 

@@ -7,27 +7,28 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.planning.policies import POLICY_NAMES, Policy
 from blasgraph.scheduler.units import parse_bytes
 
 Meaning = TypeVar("Meaning")
 
+_IS_LOWER = {"l": True, "lower": True, "u": False, "upper": False}
+_TRIANGLES = {"l": "lower", "lower": "lower", "u": "upper", "upper": "upper", "f": "full", "full": "full"}
+_IS_LEFT = {"l": True, "left": True, "r": False, "right": False}
+_TRANSPOSITIONS = {"n": "N", "none": "N", "t": "T", "transpose": "T", "c": "C", "conjugate": "C"}
+
 
 def is_lower(uplo: object) -> bool:
-    return _look_up("uplo", uplo, {"l": True, "lower": True, "u": False, "upper": False})
+    return _look_up("uplo", uplo, _IS_LOWER)
 
 
 def update_triangle(uplo: object) -> str:
-    choices = {"l": "lower", "lower": "lower", "u": "upper", "upper": "upper", "f": "full", "full": "full"}
-    return _look_up("uplo", uplo, choices)
+    return _look_up("uplo", uplo, _TRIANGLES)
 
 
 def is_left(side: object) -> bool:
-    return _look_up("side", side, {"l": True, "left": True, "r": False, "right": False})
-
-
-_TRANSPOSITIONS = {"n": "N", "none": "N", "t": "T", "transpose": "T", "c": "C", "conjugate": "C"}
+    return _look_up("side", side, _IS_LEFT)
 
 
 def transposition(name: str, trans: object) -> str:
@@ -40,10 +41,10 @@ def boolean(name: str, value: object) -> bool:
     return bool(value)
 
 
-def scalar(name: str, value: Any, dtype: DType, *, real: bool = False) -> complex:
+def scalar(name: str, value: Any, dtype: DType, real: bool = False) -> complex:
     """The value as the kernels will see it, rounded to the precision."""
-    if type(value) in (int, float) and value in (0, 1):
-        return int(value)
+    if (type(value) is int and value in (0, 1)) or (type(value) is float and dtype.char in "dD"):
+        return value
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if not isinstance(value, numbers.Complex | np.bool_):
@@ -100,7 +101,7 @@ def _positive(name: str, value: Any, expected: str) -> int:
 
 
 def _look_up(name: str, value: object, choices: Mapping[str, Meaning]) -> Meaning:
-    if isinstance(value, str) and value.lower() in choices:
-        return choices[value.lower()]
+    if isinstance(value, str) and (meaning := choices.get(value.lower())) is not None:
+        return meaning
     listed = ", ".join(repr(choice.upper() if len(choice) == 1 else choice) for choice in choices)
     raise (ValueError if isinstance(value, str) else TypeError)(f"{name} must be one of {listed}, not {value!r}")

@@ -1,25 +1,22 @@
 """Matrices that stay on a scheduler's devices between jobs."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blasgraph.decompose import equations
-from blasgraph.decompose.program import MatrixInfo, Program
-from blasgraph.decompose.rect import Rect
-from blasgraph.decompose.step import DType
-from blasgraph.decompose.view import View
-from blasgraph.frontend.op import Arguments, Op
-from blasgraph.frontend.operands import Operand, OperandSource, as_operand, as_output
-from blasgraph.frontend.tasks import check_resident, claim
-from blasgraph.scheduler.runtime.homes import NewArray
-from blasgraph.scheduler.runtime.resident import Resident
-from blasgraph.scheduler.runtime.task import Task
-
-if TYPE_CHECKING:
-    from blasgraph.frontend.scheduler import Scheduler
+from blasgraph.decompose.program import Formula, Layout, Window
+from blasgraph.decompose.view import DType, View
+from blasgraph.frontend import routines
+from blasgraph.frontend.binding import Binding
+from blasgraph.frontend.conversion import as_ndarray
+from blasgraph.frontend.op import Invocation, Op, make_op
+from blasgraph.frontend.operands import Operand, OperandSource, as_operand, as_output, whole
+from blasgraph.frontend.signatures import Routine
+from blasgraph.frontend.sources import Form, ResidentHandle, ResultType
+from blasgraph.frontend.submitting import hand_over
+from blasgraph.scheduler.runtime.engine import Engine
+from blasgraph.scheduler.runtime.storage.interface import Storage
 
 
 class Matrix(OperandSource):
@@ -29,13 +26,12 @@ class Matrix(OperandSource):
     views. Everything that reads or writes it takes its turn among the scheduler's jobs.
     """
 
-    def __init__(self, scheduler: "Scheduler", operand: Operand) -> None:
-        assert isinstance(operand.storage, Resident)
-        self._scheduler, self._operand, self._resident = scheduler, operand, operand.storage
+    def __init__(self, handle: ResidentHandle, window: Window, form: Form) -> None:
+        self._handle, self._operand = handle, Operand(handle, window, form, MatrixResult(handle.engine))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._operand.shape
+        return self._operand.form.shape
 
     @property
     def ndim(self) -> int:
@@ -43,13 +39,14 @@ class Matrix(OperandSource):
 
     @property
     def dtype(self) -> DType:
-        return self._resident.dtype
+        return self._operand.form.dtype
 
     @property
     def T(self) -> "Matrix":
-        if self._operand.vector:
+        if self.ndim == 1:
             return self
-        return Matrix(self._scheduler, self._operand._replace(transposed=not self._operand.transposed))
+        rect, transposed = self._operand.window
+        return Matrix(self._handle, Window(rect, not transposed), Form(self.shape[::-1], self.dtype))
 
     def __repr__(self) -> str:
         return f"<Matrix, shape {self.shape}, {self.dtype}>"
@@ -58,26 +55,26 @@ class Matrix(OperandSource):
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> "Matrix":
-        rows, cols = (*self._ranges(key), (0, 1))[:2]
-        rect = View("", self._operand.rect, self._operand.transposed).block(rows, cols).rect
-        return Matrix(self._scheduler, self._operand._replace(rect=rect))
+        ranges, (rect, transposed) = self._ranges(key), self._operand.window
+        part = View("", rect, self.dtype, transposed).block(*[*ranges, (0, 1)][:2])
+        return Matrix(self._handle, Window(part.rect, transposed), Form(part.shape[: self.ndim], self.dtype))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
         if isinstance(value, int | float | complex):  # like NumPy, Python's scalars take on the matrix's precision
             value = np.asarray(value, np.result_type(value, self.dtype))
-        if isinstance(value, np.ndarray | np.generic | list | tuple | range) and not hasattr(value, "_mask"):
-            value = np.asarray(value)
+        if isinstance(value, np.ndarray | np.generic | list | tuple | range):
+            value = as_ndarray("the value", value)
             try:
                 value = np.broadcast_to(value, target.shape)
             except ValueError:
                 raise ValueError(
                     f"a value of shape {value.shape} does not fit a slice of shape {target.shape}"
                 ) from None
-        self._scheduler.run(copy_op("the value", value, target))
+        self._run(copy_op("the value", value, target))
 
     def copy(self) -> "Matrix":
-        duplicate: Matrix = self._scheduler.run(copy_op("the matrix", self, None))
+        duplicate: Matrix = self._run(copy_op("the matrix", self, None))
         return duplicate
 
     def get(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
@@ -91,19 +88,8 @@ class Matrix(OperandSource):
             raise ValueError(f"out must have shape {self.shape}, not {array.shape}")
         if not np.can_cast(self.dtype, array.dtype):
             raise TypeError(f"out has dtype {array.dtype}, which cannot safely hold {self.dtype}")
-
-        def deliver() -> None:
-            values = self._resident.array[operand.rect.slices]
-            np.copyto(array, (values.T if operand.transposed else values).reshape(self.shape))
-
         if array.size:
-            fetch = self._task(operand.rect, deliver, writes=False)
-            fetch = fetch._replace(
-                program=fetch.program._replace(fetches=(View("A", operand.rect),)),
-                homes={**fetch.homes, "C": NewArray(array)},
-                claims=[*fetch.claims, claim("C", target, target.rect, reads=False, writes=True)],
-            )
-            self._scheduler._engine.submit(fetch, wait=True).result()
+            self._handle.engine.run(_Fetch(operand, target, array))
         return array
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -116,47 +102,39 @@ class Matrix(OperandSource):
         if self.ndim != 2:
             raise ValueError("a vector has no diagonal")
         side = min(self.shape)
-        return self[:side, :side]._summarise("diagonal")
+        return self[:side, :side]._summarise(routines.DIAGONAL)
 
     def norm(self, axis: int | None = None) -> Any:
         """The Frobenius norm; or as a NumPy array the 2-norm of each column (`axis=0`) or row (`axis=1`)."""
         if axis is not None and axis not in range(-self.ndim, self.ndim):
             raise ValueError(f"axis must be None or from {-self.ndim} to {self.ndim - 1}, not {axis!r}")
         if axis is not None and self.ndim == 2:
-            return (self if axis % 2 else self.T)._summarise("norm").real.copy()
-        whole = Matrix(self._scheduler, self._operand._replace(vector=False))
-        lengths = (whole if whole.shape[0] <= whole.shape[1] else whole.T)._summarise("norm").real
+            return (self if axis % 2 else self.T)._summarise(routines.ROW_NORMS).real.copy()
+        flat = Matrix(self._handle, self._operand.window, Form(self._operand.form.matrix_shape, self.dtype))
+        lengths = (flat if flat.shape[0] <= flat.shape[1] else flat.T)._summarise(routines.ROW_NORMS).real
         total = np.nan if np.isnan(lengths).any() else np.hypot.reduce(lengths, dtype=np.float64, initial=0.0)
         return lengths.dtype.type(total)
 
     def free(self) -> None:
         """Give back its memory once earlier jobs are done with it. It and all its views become unusable."""
-        resident = self._resident
-        if not resident.freed:
-            if self._operand.rect.shape != resident.shape:
-                raise ValueError("a slice cannot be freed; free the whole Matrix")
-            task = self._task(self._operand.rect, resident.release, writes=True)
-            self._scheduler._engine.submit(task, wait=True)
-            resident.freed = True
+        resident = self._handle.resident
+        if resident is not None and self._operand.window.rect.shape != resident.layout.shape:
+            raise ValueError("a slice cannot be freed; free the whole Matrix")
+        self._handle.free()
 
     def _as_operand(self, name: str) -> Operand:
-        self._scheduler._engine.check_usable()
-        check_resident(self._resident, self._scheduler._engine.fleet)
-        return self._operand._replace(kin=self)
+        self._handle.engine.check_usable()
+        self._handle.storage()
+        return self._operand
 
-    def _summarise(self, kind: Literal["norm", "diagonal"]) -> NDArray[Any]:
+    def _run(self, op: Op) -> Any:
+        engine = self._handle.engine
+        return hand_over(Binding(op, engine), None, engine.run)
+
+    def _summarise(self, routine: Routine) -> NDArray[Any]:
         result = np.empty(self.shape[0], self.dtype)
-        call = Arguments(kind, {"a": self}, result)
-        steps = equations.summary(kind, call.dtype, call.matrix("a"), call.result(len(result), 1, vector=True))
-        self._scheduler.run(Op(call, steps))
+        self._run(make_op(routine, (self,), result))
         return result
-
-    def _task(self, rect: Rect, finish: Callable[[], None], *, writes: bool) -> Task:
-        """A job with no steps, which takes its turn at the matrix and then calls `finish`."""
-        resident = self._resident
-        program = Program((), (MatrixInfo("A", resident.shape, resident.dtype, resident.location),))
-        claims = [claim("A", self._operand, rect, reads=not writes, writes=writes)]
-        return Task(program, (), {"A": resident}, {}, claims, finish)
 
     def _ranges(self, key: Any) -> list[tuple[int, int]]:
         parts = list(key) if isinstance(key, tuple) else [key]
@@ -176,13 +154,48 @@ class Matrix(OperandSource):
         return ranges
 
 
+class MatrixResult(ResultType):
+    rank = 1
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def layout(self, form: Form) -> Layout:
+        return Layout(form.matrix_shape, form.dtype, "computed", blank=True)
+
+    def make(self, form: Form, layout: Layout, zeroed: bool) -> tuple[Storage, object]:
+        resident = self.engine.residents.new(Layout(layout.shape, layout.dtype, "computed"))
+        return resident, Matrix(ResidentHandle(self.engine, resident), whole(form), form)
+
+
+class _Fetch(Binding):
+    """A job that brings the host's copy of a resident window up to date, and then copies that into an array."""
+
+    _FORMULA = Formula(("a", "c"), (), fetches=True)
+
+    def __init__(self, source: Operand, target: Operand, array: NDArray[Any]) -> None:
+        assert isinstance(source.source, ResidentHandle)
+        self._resident, self._window, self._array = source.source.storage(), source.window, array
+        super().__init__(Op(Invocation("get", self._FORMULA, (source, target), {}, array)), source.source.engine)
+
+    def finish(self) -> object:
+        values = self._resident.array[self._window.rect.slices]
+        np.copyto(self._array, (values.T if self._window.transposed else values).reshape(self._array.shape))
+        return self._array
+
+
+def new_matrix(engine: Engine, form: Form, values: NDArray[Any] | None) -> Matrix:
+    """It takes over `values`, a C-ordered 2-D array. Without them it is all zeros."""
+    engine.check_usable()
+    resident = engine.residents.new(Layout(form.matrix_shape, form.dtype, "stored"), values)
+    return Matrix(ResidentHandle(engine, resident), whole(form), form)
+
+
 def copy_op(name: str, source: Any, out: Any) -> Op:
     """An op that copies any operand into a new result, or into `out`, rounding it as NumPy's assignment would."""
-    operand = as_operand(name, source)
-    if out is not None and operand.shape != out.shape:
-        raise ValueError(f"{name} has shape {operand.shape}, and does not fit a slice of shape {out.shape}")
-    if out is not None and not np.can_cast(operand.storage.dtype, out.dtype, "same_kind"):
-        raise TypeError(f"{name} is {operand.storage.dtype}, and does not fit a Matrix of {out.dtype}")
-    call = Arguments("copy", {"a": source}, out, None if out is None else out.dtype)
-    a = call.matrix_or_column("a")
-    return Op(call, equations.copy(call.dtype, a, call.result(*a.shape, vector=call.operands["a"].vector)))
+    shape, dtype = as_operand(name, source).form
+    if out is not None and shape != out.shape:
+        raise ValueError(f"{name} has shape {shape}, and does not fit a slice of shape {out.shape}")
+    if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"{name} is {dtype}, and does not fit a Matrix of {out.dtype}")
+    return make_op(routines.COPY, (source,), out, precision=None if out is None else out.dtype)

@@ -1,11 +1,9 @@
 """Planning for a machine that need not exist."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from blasgraph.frontend import flags
-from blasgraph.frontend.binding import Binding, as_ops
-from blasgraph.frontend.op import Op
+from blasgraph.frontend.binding import Binding, Ops
 from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.lowering import lower
@@ -15,7 +13,7 @@ from blasgraph.scheduler.planning.targets import Target
 
 
 def plan(
-    ops: Op | Sequence[Op],
+    ops: Ops,
     machine: Machine,
     *,
     policy: Policy = "throughput",
@@ -27,7 +25,7 @@ def plan(
         raise TypeError(f"machine must be a Machine, as from Machine.load(path), not {type(machine).__name__}")
     limit = flags.check_memory_limit(memory_limit)
     targets = [Target.modelled(device, limit) for device in machine.devices]
-    binding = Binding(as_ops(ops))
+    binding = Binding(ops, None)
     planner = Planner(machine, targets, flags.check_policy(policy), flags.check_tile(tile))
     schedule = planner.schedule(binding.program, binding.scalars)
     return Plan(schedule, binding.scalars, partial(lower, schedule, {}), lambda: machine)

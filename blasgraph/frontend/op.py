@@ -1,122 +1,117 @@
 """A routine call that has been checked but not run."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
-import pyopencl.array as cl_array
-
-from blasgraph.decompose.equations import Equations
-from blasgraph.decompose.rect import Rect
-from blasgraph.decompose.step import DType, Scalar, Symbol
-from blasgraph.decompose.view import View
+from blasgraph.decompose.program import Formula
+from blasgraph.decompose.step import Scalar, Symbol
+from blasgraph.decompose.view import DType
 from blasgraph.frontend import flags
-from blasgraph.frontend.operands import Operand, OperandSource, Unborn, as_operand, as_output, matrix_shape
+from blasgraph.frontend.operands import Operand, OperandSource, as_operand, as_output
 from blasgraph.frontend.precision import precision_of
+from blasgraph.frontend.signatures import Routine, signature_of
+from blasgraph.frontend.sources import Form, NewResult
 
+_SYMBOLS = {name: Symbol(name) for name in ("alpha", "beta")}
 _serial_numbers = count()
+
+
+class Invocation:
+    """A formula, and what its arguments and symbols stand for."""
+
+    parents: Sequence["Invocation"] = ()
+    """Those whose results it uses."""
+    has_out = submitted = False
+
+    def __init__(
+        self, name: str, formula: Formula, operands: Sequence[Operand], scalars: Mapping[str, complex], out: object
+    ) -> None:
+        """`out` is the caller's object behind the last operand, or None if that is a new result."""
+        self.name, self.formula, self.operands, self.scalars, self.out = name, formula, operands, scalars, out
+        self.serial = next(_serial_numbers)
+
+    def check_reusable(self, name: str) -> None:
+        if self.submitted and self.has_out:
+            raise ValueError(
+                f"{name} is an op with `out` that was already submitted, and would run again; pass its out"
+            )
 
 
 class Op(OperandSource):
     """What the routines of `blasgraph.lazy` return. Submit it to a scheduler, or use it as an operand of another."""
 
-    def __init__(self, call: "Arguments", equations: Equations) -> None:
-        self._routine, self._equations, self._dtype = call.routine, equations, call.dtype
-        self._operands, self._scalars, self._out = call.operands, call.scalars, call.out
-        self._parents = call.parents
-        self._serial = next(_serial_numbers)
-        self._submitted = False
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation = invocation
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._operands["c"].shape
+        return self._invocation.operands[-1].form.shape
 
     @property
     def dtype(self) -> DType:
-        return self._dtype
+        return self._invocation.operands[-1].form.dtype.newbyteorder("=")
 
     def __repr__(self) -> str:
-        return f"<Op {self._routine}, shape {self.shape}, {self.dtype}>"
+        return f"<Op {self._invocation.name}, shape {self.shape}, {self.dtype}>"
 
     def __array__(self, dtype: object = None, copy: object = None) -> Any:
         raise TypeError("an Op holds no result; run it with Scheduler.run")
 
     def _as_operand(self, name: str) -> Operand:
-        if self._submitted and self._out is not None:
-            raise ValueError(
-                f"{name} is an op with `out` that was already submitted, and would run again; pass its out"
-            )
-        return self._operands["c"]
+        self._invocation.check_reusable(name)
+        return self._invocation.operands[-1]
 
 
-class Arguments:
-    """One call's arguments while they are checked. Matrices become views named "a", "b" and "c"."""
+def invocation_of(op: object) -> Invocation:
+    if not isinstance(op, Op):
+        raise TypeError(f"ops must be an Op from blasgraph.lazy or a list of them, not {type(op).__name__}")
+    return op._invocation
 
-    def __init__(self, routine: str, inputs: Mapping[str, Any], out: Any, precision: DType | None = None) -> None:
-        """With `precision`, the caller has checked the casts itself."""
-        self.routine, self.out = routine, out
-        self.parents = tuple(value for value in (*inputs.values(), out) if isinstance(value, Op))
-        self.operands = {name: as_operand(name, value) for name, value in inputs.items()}
-        self.scalars: dict[str, complex] = {}
-        dtypes = {name: operand.storage.dtype for name, operand in self.operands.items()}
-        if out is not None:
-            self.operands["c"] = as_output(out)
-        out_dtype = None if out is None else self.operands["c"].storage.dtype
-        self.dtype = precision_of(dtypes, out_dtype) if precision is None else precision
 
-    @property
-    def is_complex(self) -> bool:
-        return self.dtype.kind == "c"
+def make_op(
+    routine: Routine,
+    inputs: Sequence[Any],
+    out: Any,
+    options: tuple[Hashable, ...] = (),
+    alpha: object = 1,
+    beta: object = 0,
+    precision: DType | None = None,
+) -> Op:
+    """`options` are the routine's flags. With `precision`, the caller has checked the casts itself."""
+    operands = list(map(as_operand, routine.inputs, inputs))
+    if out is not None:
+        operands.append(as_output(out))
+    forms = tuple([operand.form for operand in operands])
+    dtype = _precision(routine, forms) if precision is None else precision
+    scalars: dict[str, complex] = {}
+    alpha, beta = _bind("alpha", alpha, routine, dtype, scalars), _bind("beta", beta, routine, dtype, scalars)
+    formula, form, window, zeroed = signature_of(routine, forms, dtype, alpha, beta, options)
+    if out is None:
+        result_type = operands[0].result_type
+        for operand in operands:
+            if operand.result_type.rank > result_type.rank:
+                result_type = operand.result_type
+        operands.append(Operand(NewResult(result_type, form, zeroed), window, form, result_type))
+    invocation = Invocation(routine.name, formula, operands, scalars, out._invocation.out if type(out) is Op else out)
+    invocation.has_out = out is not None
+    for value in *inputs, out:
+        if type(value) is Op:
+            invocation.parents = [*invocation.parents, value._invocation]
+    return Op(invocation)
 
-    def matrix(self, name: str, trans: str = "N") -> View:
-        """op(name), which must be 2-D."""
-        operand = self.operands[name]
-        if operand.vector:
-            raise ValueError(f"{name} must be 2-dimensional, not of shape {operand.shape}")
-        return self.transposed(View(name, Rect.whole(*operand.matrix_shape)), trans)
 
-    def transposed(self, view: View, trans: str) -> View:
-        return view if trans == "N" else view.H if trans == "C" and self.is_complex else view.T
+@lru_cache(1024)
+def _precision(routine: Routine, forms: tuple[Form, ...]) -> DType:
+    inputs = {name: form.dtype for name, form in zip(routine.inputs, forms, strict=False)}
+    return precision_of(inputs, forms[-1].dtype if len(forms) > len(inputs) else None)
 
-    def square(self, name: str) -> View:
-        view = self.matrix(name)
-        if view.shape[0] != view.shape[1]:
-            raise ValueError(f"{name} must be square, not of shape {view.shape}")
-        return view
 
-    def matrix_or_column(self, name: str, trans: str = "N") -> View:
-        operand = self.operands[name]
-        if not operand.vector:
-            return self.matrix(name, trans)
-        return View(name, Rect.whole(*operand.matrix_shape), conjugated=trans == "C" and self.is_complex)
-
-    def result(self, rows: int, cols: int, *, vector: bool = False, zeroed: bool = False) -> View:
-        """`out` if it has this shape; else a new matrix, which is `zeroed` if the routine will not fill it."""
-        shape = (rows,) if vector else (rows, cols)
-        if self.out is None:
-            kins = [operand.kin for operand in self.operands.values() if operand.kin is not None]
-            kin = max(kins, key=lambda kin: isinstance(kin, cl_array.Array), default=None)
-            self.operands["c"] = Operand(Unborn(self.dtype, zeroed), Rect.whole(rows, cols), False, vector, kin)
-        elif self.operands["c"].shape != shape:
-            raise ValueError(f"out must have shape {shape}, not {self.operands['c'].shape}")
-        return View("c", Rect.whole(*matrix_shape(shape)))
-
-    def scalar(self, name: str, value: object, *, real: bool = False) -> Scalar:
-        """Zero and one decide what is read, so they stay numbers. Other values are bound when the job runs."""
-        number = flags.scalar(name, value, self.dtype, real=real)
-        if name == "beta" and number != 0 and self.out is None:
-            raise ValueError("beta is not zero, so out must be given: it is the C that beta multiplies")
-        if number in (0, 1):
-            return int(number.real)
-        self.scalars[name] = number
-        return Symbol(name)
-
-    def conjugate(self, scalar: Scalar) -> Scalar:
-        if not isinstance(scalar, Symbol):
-            return scalar
-        self.scalars[f"conj({scalar.name})"] = self.scalars[scalar.name].conjugate()
-        return Symbol(f"conj({scalar.name})")
-
-    def mismatch(self, requirement: str) -> ValueError:
-        a, b = self.operands["a"].shape, self.operands["b"].shape
-        return ValueError(f"a has shape {a} and b has shape {b}, but {self.routine} needs {requirement}")
+def _bind(name: str, value: object, routine: Routine, dtype: DType, scalars: dict[str, complex]) -> Scalar:
+    """Zero and one decide what is read, so they stay numbers. Other values are bound when the job runs."""
+    number = flags.scalar(name, value, dtype, name in routine.real_scalars)
+    if number in (0, 1):
+        return 1 if number else 0
+    scalars[name] = number
+    return _SYMBOLS[name]

@@ -1,7 +1,7 @@
-"""Everything that can be an operand, reduced to one form: a rectangle of some storage."""
+"""Everything that can be an operand, reduced to one form: a window on some source."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,22 +9,56 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 from numpy.typing import DTypeLike
 
+from blasgraph.decompose.program import Layout, Window
 from blasgraph.decompose.rect import Rect
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
+from blasgraph.frontend.conversion import as_ndarray, check_within_buffer
 from blasgraph.frontend.flags import boolean, check_shape
 from blasgraph.frontend.precision import check_convertible
+from blasgraph.frontend.sources import NUMPY_RESULT, Form, NewResult, Placeholder, ResidentHandle, ResultType
 from blasgraph.scheduler.limits import MAX_SIDE
-from blasgraph.scheduler.runtime.homes import DeviceArray, HostArray
-from blasgraph.scheduler.runtime.resident import Resident
+from blasgraph.scheduler.runtime.storage.device_array import DeviceArray
+from blasgraph.scheduler.runtime.storage.host import HostArray
+from blasgraph.scheduler.runtime.storage.interface import Storage, StridedStorage
+
+Source = Storage | ResidentHandle | Placeholder | NewResult
 
 
-@dataclass(frozen=True, eq=False)
-class Placeholder:
-    """A shape with no data. It can be planned and simulated, but not run."""
+class Operand(NamedTuple):
+    source: Source
+    window: Window
+    form: Form
+    result_type: ResultType = NUMPY_RESULT
+    """What it would have results computed from it be."""
 
-    shape: tuple[int, ...]
-    dtype: DType
-    pinned: bool
+
+class OperandSource:
+    """One of blasgraph's own objects that can stand as an operand."""
+
+    __slots__ = ()
+
+    def _as_operand(self, name: str) -> Operand:
+        raise NotImplementedError
+
+
+class PyOpenCLResult(ResultType):
+    """An array in the context of the operand `like`."""
+
+    rank = 2
+
+    def __init__(self, like: cl_array.Array) -> None:
+        self.like = like
+
+    def layout(self, form: Form) -> Layout:
+        return Layout(form.matrix_shape, form.dtype, "device", blank=True)
+
+    def make(self, form: Form, layout: Layout, zeroed: bool) -> tuple[Storage, object]:
+        assert self.like.context is not None
+        array = cl_array.Array(self.like.queue or self.like.context, form.shape, form.dtype)
+        storage = cast(Storage, _device_operand("out", array).source)
+        if zeroed and isinstance(storage, DeviceArray):
+            storage.fill_with_zeros()
+        return storage, array
 
 
 def placeholder(shape: int | tuple[int, ...], dtype: DTypeLike = "float64", *, pinned: bool = False) -> Placeholder:
@@ -35,75 +69,38 @@ def placeholder(shape: int | tuple[int, ...], dtype: DTypeLike = "float64", *, p
     return Placeholder(lengths, np.dtype(dtype), boolean("pinned", pinned))
 
 
-@dataclass(frozen=True, eq=False)
-class Unborn:
-    """The result of an op without `out`. Each job that runs the op makes it anew."""
-
-    dtype: DType
-    zeroed: bool
-    """Part of it is never written."""
-
-
-Storage = HostArray | DeviceArray | Resident | Placeholder | Unborn
-
-
-class Operand(NamedTuple):
-    storage: Storage
-    rect: Rect
-    transposed: bool = False
-    vector: bool = False
-    """The caller sees this column as 1-D."""
-    kin: "cl_array.Array | OperandSource | None" = None
-    """The pyopencl array or `Matrix` that results computed from it are to be like."""
-
-    @property
-    def matrix_shape(self) -> tuple[int, int]:
-        rows, cols = self.rect.shape
-        return (cols, rows) if self.transposed else (rows, cols)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.matrix_shape[:1] if self.vector else self.matrix_shape
-
-
-class OperandSource(ABC):
-    """One of blasgraph's own objects that can stand as an operand."""
-
-    @abstractmethod
-    def _as_operand(self, name: str) -> Operand: ...
-
-
 def as_operand(name: str, value: Any) -> Operand:
     if type(value) is not np.ndarray:
         if isinstance(value, OperandSource):
             return value._as_operand(name)
         if isinstance(value, Placeholder):
-            return Operand(value, Rect.whole(*matrix_shape(value.shape)), vector=len(value.shape) == 1)
+            form = Form(value.shape, value.dtype)
+            return Operand(value, whole(form), form)
         if isinstance(value, cl_array.Array):
             return _device_operand(name, value)
-        value = _as_ndarray(name, value)
-    check_convertible(name, value.dtype)
-    check_dimensions(name, value.shape)
-    array = value[:, None] if value.ndim == 1 else value.view()  # whose shape nobody else can change
-    transposed = _is_column_major(array.shape, array.strides)
-    array = array.T if transposed else array
-    return Operand(HostArray(array), Rect.whole(*array.shape), transposed, value.ndim == 1)
+        value = as_ndarray(name, value)
+    window, form = _describe(name, value.shape, value.strides, value.dtype)
+    # Always a view, whose shape nobody else can change.
+    array = value.T if window.transposed else value[:, None] if value.ndim == 1 else value.view()
+    return Operand(HostArray(array), window, form)
 
 
 def as_output(value: Any) -> Operand:
-    if not isinstance(value, np.ndarray | cl_array.Array | OperandSource | Placeholder):
+    if isinstance(value, OperandSource):
+        return value._as_operand("out")
+    if not isinstance(value, np.ndarray | cl_array.Array | Placeholder):
         raise TypeError(f"out must be a NumPy array, a Matrix or a pyopencl array, not {type(value).__name__}")
     out = as_operand("out", value)
-    if isinstance(out.storage, HostArray | DeviceArray):
-        if not out.storage.writable:
+    if isinstance(out.source, StridedStorage):
+        if not out.source.writable:
             raise ValueError("out is read-only")
-        if out.storage.extent.overlaps_itself():
+        if out.source.extent.overlaps_itself():
             raise ValueError("out has elements that share memory, as a broadcast array does")
     return out
 
 
-def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
-    return shape[0], shape[1] if len(shape) == 2 else 1
+def whole(form: Form) -> Window:
+    return Window(Rect.whole(*form.matrix_shape))
 
 
 def check_dimensions(name: str, shape: tuple[int, ...]) -> None:
@@ -113,33 +110,26 @@ def check_dimensions(name: str, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{name} has shape {shape}, and a side may be {MAX_SIDE:,} at most; split it")
 
 
-def _as_ndarray(name: str, value: object) -> np.ndarray[Any, Any]:
-    if hasattr(value, "_mask") and isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(...)")
-    if hasattr(value, "nnz"):
-        raise TypeError(f"{name} is sparse; convert it to a dense array")
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} cannot be read as an array: {error}") from error
+@lru_cache(256)
+def _describe(name: str, shape: tuple[int, ...], strides: Sequence[int], dtype: DType) -> tuple[Window, Form]:
+    """Storage is row-major, so a column-major array is the transpose of its storage."""
+    check_convertible(name, dtype)
+    check_dimensions(name, shape)
+    form = Form(shape, dtype)
+    if min(form.matrix_shape) > 1 and 0 < abs(strides[0]) < abs(strides[1]):
+        return Window(Rect.whole(shape[1], shape[0]), transposed=True), form
+    return whole(form), form
 
 
 def _device_operand(name: str, value: cl_array.Array) -> Operand:
-    check_convertible(name, value.dtype)
-    check_dimensions(name, value.shape)
-    shape, strides = matrix_shape(value.shape), (*value.strides, 0)[:2]
-    transposed = _is_column_major(shape, strides)
-    if transposed:
-        shape, strides = shape[::-1], strides[::-1]
+    window, form = _describe(name, value.shape, value.strides, value.dtype)
+    shape, strides = window.rect.shape, (*value.strides, 0)[:2][:: -1 if window.transposed else 1]
     storage: Storage
     if not value.size:  # it has no buffer
         storage = HostArray(np.empty(shape, value.dtype))
     elif isinstance(value.base_data, cl.MemoryObjectHolder):  # a pooled buffer serves as well as a plain one
+        check_within_buffer(name, value)
         storage = DeviceArray(cast(cl.Buffer, value.base_data), value.offset, shape, strides, value.dtype)
     else:
         raise TypeError(f"{name} is in shared virtual memory; pass a pyopencl array that is backed by a buffer")
-    return Operand(storage, Rect.whole(*shape), transposed, len(value.shape) == 1, kin=value)
-
-
-def _is_column_major(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-    return min(shape) > 1 and 0 < abs(strides[0]) < abs(strides[1])
+    return Operand(storage, window, form, PyOpenCLResult(value))

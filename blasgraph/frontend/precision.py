@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
 
 _PRECISIONS = {np.dtype(char).char: np.dtype(char) for char in "fdFD"}
 PRECISION_NAMES = "float32, float64, complex64 or complex128"

@@ -11,27 +11,25 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike, NDArray
 
-from blasgraph.decompose.rect import Rect
 from blasgraph.frontend import flags
-from blasgraph.frontend.binding import Binding, as_ops
-from blasgraph.frontend.matrix import Matrix, copy_op
-from blasgraph.frontend.measure import measure_machine
-from blasgraph.frontend.op import Op
-from blasgraph.frontend.operands import Operand, as_operand, check_dimensions, matrix_shape
+from blasgraph.frontend.binding import Binding, Ops
+from blasgraph.frontend.calibration import calibrate
+from blasgraph.frontend.matrix import Matrix, MatrixResult, copy_op, new_matrix
+from blasgraph.frontend.op import Op, invocation_of
+from blasgraph.frontend.operands import as_operand, check_dimensions
 from blasgraph.frontend.precision import exact_precision, promoted
-from blasgraph.frontend.tasks import check_runnable, gates_of, make_task
+from blasgraph.frontend.sources import Form, ResidentHandle
+from blasgraph.frontend.submitting import hand_over
 from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.planning.policies import Policy
-from blasgraph.scheduler.runtime.device import open_devices
-from blasgraph.scheduler.runtime.discovery import DeviceChoice, select_devices
+from blasgraph.scheduler.runtime.devices.device import open_devices
+from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
+from blasgraph.scheduler.runtime.devices.discovery import DeviceChoice, select_devices
+from blasgraph.scheduler.runtime.devices.forks import begin_using_opencl
 from blasgraph.scheduler.runtime.engine import Engine
-from blasgraph.scheduler.runtime.fleet import Fleet
-from blasgraph.scheduler.runtime.forks import claim_opencl
-from blasgraph.scheduler.runtime.homes import HostArray
-from blasgraph.scheduler.runtime.job import Job
-
-Ops = Op | Sequence[Op]
+from blasgraph.scheduler.runtime.jobs.job import Job
+from blasgraph.scheduler.runtime.storage.host import HostArray
 
 
 class DeviceInfo(NamedTuple):
@@ -67,53 +65,53 @@ class Scheduler:
             from blasgraph.frontend.progress import ProgressBars  # rich is slow to import
 
             track = ProgressBars().track
-        fleet = Fleet(open_devices(select_devices(devices), limit), policy, tile, measure_machine)
-        self._engine = Engine(fleet, track)
+        self._engine = Engine(DeviceSet(open_devices(select_devices(devices), limit), calibrate), policy, tile, track)
 
     @property
     def devices(self) -> list[DeviceInfo]:
-        return [DeviceInfo(device.name, device.compute_units, device.memory) for device in self._engine.fleet.devices]
+        return [DeviceInfo(device.name, device.compute_units, device.memory) for device in self._engine.devices.members]
 
     @property
     def machine(self) -> Machine:
         """The devices' measured rates. Each model of device is measured once, and remembered in the user's cache."""
-        return self._engine.fleet.machine
+        return self._engine.devices.machine()
 
     def kernel_families(self, dtype: DTypeLike = "float64") -> list[str | None]:
         """The kernel family that each device multiplies large tiles with; None if it cannot run the precision."""
         self._engine.check_usable()
-        return self._engine.fleet.families(exact_precision("dtype", dtype))
+        return self._engine.devices.families(exact_precision("dtype", dtype))
 
     def plan(self, ops: Ops) -> Plan:
         """What `submit` would schedule now. Nothing is run."""
-        return self._engine.plan(make_task(Binding(as_ops(ops)), self._engine.fleet, self._wrap, single=False))
+        return self._engine.plan(Binding(ops, self._engine))
 
     def submit(self, ops: Ops, wait_for: Iterable[cl.Event] | None = None) -> Job:
         """Start the ops, and all that they use, as one graph. Leave the operands alone until the job is done."""
-        return self._submit(ops, wait_for, wait=False)
+        return hand_over(Binding(ops, self._engine), wait_for, self._engine.submit)
 
     def run(self, ops: Ops, wait_for: Iterable[cl.Event] | None = None) -> Any:
         """Submit and wait. A list of ops gives a list of results."""
-        return self._submit(ops, wait_for, wait=True).result()
+        return hand_over(Binding(ops, self._engine), wait_for, self._engine.run)
 
     def put(self, array: Any) -> Matrix:
         """A copy that stays on the devices. Its tiles go there when a job first needs them."""
-        operand = as_operand("array", array)
-        dtype = promoted(operand.storage.dtype)
-        if isinstance(array, Matrix) and array._scheduler is not self:
+        source, window, (shape, stored), _ = as_operand("array", array)
+        dtype = promoted(stored)
+        if isinstance(array, Matrix) and isinstance(source, ResidentHandle) and source.engine is not self._engine:
             return self.put(array.get())
-        if isinstance(operand.storage, HostArray) and not self._engine.is_being_written(operand.storage.extent):
-            values = operand.storage.array.T if operand.transposed else operand.storage.array
-            return self._new_matrix(np.array(values, dtype, order="C"), operand.vector, blank=False)
-        matrix = self.zeros(operand.shape, dtype)
+        if isinstance(source, HostArray) and not self._engine.is_being_written(source.extent):
+            values = np.array(source.array.T if window.transposed else source.array, dtype, order="C")
+            return new_matrix(self._engine, Form(shape, dtype), values)
+        matrix = self.zeros(shape, dtype)
         self.run(copy_op("array", array, matrix))
         return matrix
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = "float64") -> Matrix:
         lengths = flags.check_shape(shape)
         check_dimensions("shape", lengths)
-        array = np.zeros(matrix_shape(lengths), exact_precision("dtype", dtype))
-        return self._new_matrix(array, len(lengths) == 1, blank=True)
+        form = Form(lengths, exact_precision("dtype", dtype))
+        np.empty(*form)  # refuses a size that the host could never hold
+        return new_matrix(self._engine, form, None)
 
     def empty_pinned(self, shape: int | Sequence[int], dtype: DTypeLike = "float64") -> NDArray[Any]:
         """A NumPy array that devices read and write with no staging copy. It outlives the scheduler."""
@@ -160,37 +158,24 @@ class Scheduler:
             last = len(stack) - 1 - stack[::-1].index(self)
             _selected.set(stack[:last] + stack[last + 1 :])
 
-    def _submit(self, ops: Ops, wait_for: Iterable[cl.Event] | None, *, wait: bool) -> Job:
-        self._engine.check_usable()
-        binding = Binding(as_ops(ops))
-        check_runnable(binding)
-        task = make_task(binding, self._engine.fleet, self._wrap, single=isinstance(ops, Op))
-        job = self._engine.submit(task, gates_of(binding, wait_for), wait=wait)
-        for op in binding.ops:
-            op._submitted = True
-        return job
-
-    def _wrap(self, operand: Operand) -> Matrix:
-        return Matrix(self, operand)
-
-    def _new_matrix(self, array: NDArray[Any], vector: bool, *, blank: bool) -> Matrix:
-        self._engine.check_usable()
-        resident = self._engine.fleet.new_resident(array, blank=blank)
-        return Matrix(self, Operand(resident, Rect.whole(*array.shape), vector=vector))
-
 
 _selected: ContextVar[tuple[Scheduler, ...]] = ContextVar("blasgraph schedulers", default=())
 _default: Scheduler | None = None
 _default_lock = threading.Lock()
 
 
-def scheduler_for(op: Op) -> Scheduler:
-    """The one selected in this thread, else that of a Matrix operand, else the default."""
-    if not _selected.get():
-        for operand in op._operands.values():
-            if isinstance(operand.kin, Matrix):
-                return operand.kin._scheduler
-    return current_scheduler()
+def engine_of(scheduler: Scheduler) -> Engine:
+    return scheduler._engine
+
+
+def engine_for(op: Op) -> Engine:
+    """That of the scheduler selected in this thread, else of a Matrix operand, else of the default scheduler."""
+    if selected := _selected.get():
+        return selected[-1]._engine
+    for operand in invocation_of(op).operands:
+        if type(operand.result_type) is MatrixResult:
+            return operand.result_type.engine
+    return default_scheduler()._engine
 
 
 def current_scheduler() -> Scheduler:
@@ -200,8 +185,8 @@ def current_scheduler() -> Scheduler:
 def default_scheduler() -> Scheduler:
     """Made at first use, and again if all its devices have failed."""
     global _default
-    claim_opencl()
+    begin_using_opencl()
     with _default_lock:
-        if _default is None or all(device.failure for device in _default._engine.fleet.devices):
+        if _default is None or _default._engine.devices.are_all_retired:
             _default = Scheduler()
         return _default

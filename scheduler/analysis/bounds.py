@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from blasgraph.decompose.rect import Overlaps, Rect, subtract
+from blasgraph.decompose.index import Overlaps
+from blasgraph.decompose.rect import Rect, subtract
 from blasgraph.scheduler.analysis.simulator import is_staged
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.commands import Command, Transfer, Upload

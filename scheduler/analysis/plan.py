@@ -43,7 +43,7 @@ class Plan:
         nodes = [node_of(command, index) for index, command in enumerate(commands)]
         graph: nx.DiGraph[int | str] = nx.DiGraph()
         for node, command in zip(nodes, commands, strict=True):
-            kind = self._schedule.graph.steps[command.node].kind if isinstance(command, Compute) else command.kind
+            kind = self._schedule.graph.steps[command.node].kind.name if isinstance(command, Compute) else command.kind
             graph.add_node(node, kind=kind, device=command.device, queue=command.queue)
             if isinstance(command, Transfer):
                 region = Region.of(command.matrix, command.rect, command.dtype.itemsize)

@@ -7,9 +7,11 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from blasgraph.decompose.step import DType, Kind, Shape
+from blasgraph.decompose.program import Layout
+from blasgraph.decompose.step import Kind, Shape
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.memory.commands import Command, CommandList, Compute, Copy, Pack, Transfer, Upload
+from blasgraph.scheduler.memory.commands import Command, CommandList, Compute, Copy, Fill, Pack, Transfer, Upload
 from blasgraph.scheduler.planning import cost
 from blasgraph.scheduler.planning.planner import Schedule
 
@@ -25,9 +27,9 @@ class _Demand(NamedTuple):
 
 
 def is_staged(transfer: Transfer, schedule: Schedule, machine: Machine) -> bool:
-    info = schedule.matrices.get(transfer.matrix)
-    pinned = info is not None and info.location in ("pinned", "device")
-    return not pinned and not machine.devices[transfer.device].shares_host_memory
+    # A matrix that the schedule does not know is a resident one that has to make room.
+    layout = schedule.matrices.get(transfer.matrix) or Layout((0, 0), transfer.dtype, "computed")
+    return cost.is_staged(layout, machine.devices[transfer.device])
 
 
 def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) -> list[tuple[float, float]]:
@@ -112,11 +114,10 @@ def _demands(schedule: Schedule, commands: Sequence[Command], machine: Machine) 
             elif isinstance(command, Upload) and command.leader is not None:
                 leaders[index], staging = command.leader, 0.0
             demands.append(_Demand(_HOST, staging, cost.link_seconds(model, command.nbytes)))
-        elif isinstance(command, Pack | Copy):
-            rect = command.view.rect if isinstance(command, Pack) else command.rect
-            demands.append(
-                _Demand(command.device, cost.memory_seconds(model, 2 * rect.size * command.dtype.itemsize), 0)
-            )
+        elif isinstance(command, Pack | Copy | Fill):
+            moved = command.view if isinstance(command, Pack) else command
+            seconds = cost.memory_seconds(model, 2 * moved.rect.size * moved.dtype.itemsize)
+            demands.append(_Demand(command.device, seconds, 0))
         else:
             demands.append(_Demand(command.device, 0.0, 0.0))
     return demands, leaders

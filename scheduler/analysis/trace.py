@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from blasgraph.scheduler.analysis.bottleneck import name_bottleneck
-from blasgraph.scheduler.memory.commands import Command, CommandList, Compute, Release, Transfer
+from blasgraph.scheduler.memory.commands import Command, CommandList, Compute, Release, Transfer, Wait
 from blasgraph.scheduler.planning.planner import Schedule
 
 if TYPE_CHECKING:
@@ -74,10 +74,10 @@ class Trace:
         for index, (command, (start, end)) in enumerate(zip(command_list.commands, times, strict=True)):
             kind, nbytes = command.kind, 0
             if isinstance(command, Compute):
-                kind = schedule.graph.steps[command.node].kind
+                kind = schedule.graph.steps[command.node].kind.name
             elif isinstance(command, Transfer):
                 kind, nbytes = ("copy", 0) if index in on_device else (kind, command.nbytes)
-            elif isinstance(command, Release):
+            elif isinstance(command, Release | Wait):
                 continue
             spans.append(Span(node_of(command, index), kind, command.device, start, end, command.queue, nbytes))
 

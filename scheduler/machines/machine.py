@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.drafts import replace_text
 from blasgraph.scheduler.limits import MAX_MACHINE_FILE_BYTES
 from blasgraph.scheduler.machines import toml_format

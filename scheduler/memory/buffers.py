@@ -5,7 +5,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from blasgraph.scheduler.memory.commands import Allocation, Command, Download, Release
+from blasgraph.scheduler.memory.commands import Allocation, Command, Download, PlannedBuffer, Release
 from blasgraph.scheduler.planning.targets import Target
 from blasgraph.scheduler.units import GiB
 
@@ -47,33 +47,38 @@ class Ledger:
     """What planning memory produces, for all devices."""
 
     commands: list[Command] = field(default_factory=list)
-    buffers: list[tuple[int, int]] = field(default_factory=list)
+    buffers: list[PlannedBuffer] = field(default_factory=list)
+    borrowed: dict[int, str] = field(default_factory=dict)
     allocations: list[Allocation] = field(default_factory=list)
+
+    def add_buffer(self, device: int, nbytes: int, release: int | None = None) -> int:
+        self.buffers.append(PlannedBuffer(device, nbytes, release))
+        return len(self.buffers) - 1
 
 
 class DeviceMemory:
     def __init__(self, device: int, target: Target, ledger: Ledger) -> None:
-        self.device, self.budget, self._ledger = device, target.budget, ledger
+        self.device, self.target, self.budget, self._ledger = device, target, target.budget, ledger
         # A CPU's copies run on its cores, so no more of them can run ahead than it has.
         self._most_idle = min(_MOST_IDLE, target.model.compute_units if target.model.shares_host_memory else math.inf)
         self.used = self.peak = 0
         self._by_age: OrderedDict[Buffer, None] = OrderedDict()
         self._idle: defaultdict[tuple[int, bool], OrderedDict[Buffer, None]] = defaultdict(OrderedDict)
         self._last_release: int | None = None
-        self._claimed: set[Buffer] = set()
+        self._reserved: set[Buffer] = set()
         self._now = self._slack = 0
 
     def begin_step(self, position: int, needs: int) -> None:
         self._now, self._slack = position, self.budget - needs
-        self._claimed.clear()
+        self._reserved.clear()
 
-    def claim(self, buffer: Buffer, nbytes: int) -> bool:
+    def reserve(self, buffer: Buffer, nbytes: int) -> bool:
         """Keep a buffer for the current step, which needs `nbytes` of it. False if the excess would crowd it out."""
-        if buffer not in self._claimed:
+        if buffer not in self._reserved:
             if buffer.nbytes - nbytes > self._slack:
                 return False
             self._slack -= buffer.nbytes - nbytes
-            self._claimed.add(buffer)
+            self._reserved.add(buffer)
             self._by_age.move_to_end(buffer)
         return True
 
@@ -86,24 +91,24 @@ class DeviceMemory:
         for idle in self._idle[nbytes, True], self._idle[nbytes, False]:
             if len(idle) >= enough and next(iter(idle)).last_use < quiet_by:
                 buffer, _ = idle.popitem(last=False)
-                self.claim(buffer, nbytes)
+                self.reserve(buffer, nbytes)
                 return buffer
         while self.used + nbytes > self.budget:
             victim = self._choose_victim(nbytes)
             if victim.evict is not None:
                 victim.evict()
             del self._idle[victim.nbytes, victim.draining][victim]
-            if nbytes <= victim.nbytes <= 2 * nbytes and self.claim(victim, nbytes):
+            if nbytes <= victim.nbytes <= 2 * nbytes and self.reserve(victim, nbytes):
                 return victim
             self._release(victim)
         buffer = self.adopt(nbytes)
-        self._claimed.add(buffer)
+        self._reserved.add(buffer)
         return buffer
 
     def adopt(self, nbytes: int) -> Buffer:
         """Count a buffer against the budget, whether it fits or not."""
-        buffer = Buffer(len(self._ledger.buffers), nbytes, writer=self._last_release)
-        self._ledger.buffers.append((self.device, nbytes))
+        number = self._ledger.add_buffer(self.device, nbytes, self._last_release)
+        buffer = Buffer(number, nbytes, writer=self._last_release)
         self._by_age[buffer] = None
         self._account(nbytes)
         return buffer
@@ -121,7 +126,7 @@ class DeviceMemory:
         horizon = self._now + 2 * max(len(self._by_age), self.budget // nbytes)
         furthest = None
         for buffer in self._by_age:
-            if buffer not in self._claimed:
+            if buffer not in self._reserved:
                 if buffer.next_use >= horizon:
                     return buffer
                 if furthest is None or buffer.next_use > furthest.next_use:

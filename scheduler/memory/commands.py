@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from blasgraph.decompose.rect import Rect
-from blasgraph.decompose.step import DType
-from blasgraph.decompose.view import View
+from blasgraph.decompose.view import DType, View
 from blasgraph.scheduler.planning.targets import Side
 
 COMPUTE_QUEUES = ("compute 0", "compute 1")
 """Two, so that one kernel's last work-groups share the device with the next one's first."""
 
 QUEUES = ("upload", "pack", *COMPUTE_QUEUES, "download")
+
+Triangle = Literal["lower", "upper"]
 
 
 class Slot(NamedTuple):
@@ -45,8 +46,9 @@ class Command:
 
 @dataclass(slots=True)
 class Transfer(Command):
-    """Moves a rectangle between a matrix's home and a tile."""
+    """Moves a rectangle between a matrix's storage and a tile."""
 
+    kind: ClassVar[Literal["upload", "download"]]
     matrix: str
     rect: Rect
     dtype: DType
@@ -67,16 +69,28 @@ class Upload(Transfer):
 @dataclass(slots=True)
 class Download(Transfer):
     kind = "download"
+    triangle: Triangle | None = None
+    """Only this triangle of the tile is valid, so the rest must not reach the storage."""
 
 
 @dataclass(slots=True)
 class Copy(Command):
-    """Copies a rectangle between two tiles of one device. Without a source, it writes zeros."""
+    """Copies a rectangle between two tiles of one device."""
 
     kind = "copy"
     rect: Rect
     dtype: DType
-    source: Slot | None
+    source: Slot
+    target: Slot
+
+
+@dataclass(slots=True)
+class Fill(Command):
+    """Writes zeros into a rectangle of a tile."""
+
+    kind = "copy"
+    rect: Rect
+    dtype: DType
     target: Slot
 
 
@@ -85,30 +99,43 @@ class Pack(Command):
     kind = "pack"
     side: Side
     view: View
-    dtype: DType
     source: Slot
     target: int
 
 
 @dataclass(slots=True)
 class Compute(Command):
-    """Runs a step. A factor is a tile, or the buffer of its packed copy."""
+    """Runs a step. An input is a slot, or the buffer of its packed copy."""
 
     kind = "compute"
     node: int
-    a: Slot | int | None
-    b: Slot | int | None
+    inputs: tuple[Slot | int, ...]
     c_in: Slot | None
+    """None if the step does not read C, or reads it where it writes it."""
     c: Slot
     scratch: int | None
 
 
 @dataclass(slots=True)
 class Release(Command):
-    """The host waits for `after`, then gives the buffer, if any, back to the driver."""
+    """The host waits for `after`, then gives the buffer back to the driver."""
 
     kind = "release"
-    buffer: int | None
+    buffer: int
+
+
+@dataclass(slots=True)
+class Wait(Command):
+    """The host waits for `after`. Later commands follow this one in place of all those."""
+
+    kind = "release"
+
+
+class PlannedBuffer(NamedTuple):
+    device: int
+    nbytes: int
+    release: int | None
+    """The command that makes room for it, if it does not fit from the start."""
 
 
 class Allocation(NamedTuple):
@@ -122,8 +149,10 @@ class Allocation(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class CommandList:
     commands: list[Command]
-    buffers: list[tuple[int, int]]
-    """Each buffer's device and size. The first ones are those of the holdings that the job starts from, in order."""
+    buffers: list[PlannedBuffer]
+    """The first ones are those of the holdings that the job starts from, in order."""
+    borrowed: dict[int, str]
+    """The buffers that are the caller's own memory, and the matrix that each is."""
     allocations: list[Allocation]
     peak_memory: list[int]
     kept: dict[str, list[tuple[Holding, int]]]

@@ -5,10 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from blasgraph.decompose.rect import Overlaps, Rect
-from blasgraph.decompose.step import DType
-from blasgraph.decompose.view import View
+from blasgraph.decompose.index import Overlaps
+from blasgraph.decompose.rect import Rect
+from blasgraph.decompose.view import DType, View
 from blasgraph.scheduler.memory.buffers import NEVER, Buffer
+from blasgraph.scheduler.memory.commands import Triangle
 from blasgraph.scheduler.planning.planner import Schedule
 from blasgraph.scheduler.planning.targets import Needs, Side
 
@@ -35,7 +36,7 @@ class PackedCopy:
 class Turn(NamedTuple):
     node: int
     needs: Needs
-    packed: tuple[PackedCopy, PackedCopy] | None
+    packed: tuple[PackedCopy, ...]
     fenced: bool
 
 
@@ -45,6 +46,19 @@ class MatrixForecast:
         self.last_read: dict[Rect, int] = {}
         self.last_write: dict[Rect, int] = {}
         self.plain_uses: defaultdict[tuple[int, Rect], list[int]] = defaultdict(list)
+        self._triangles: dict[Rect, Triangle | None] = {}
+
+    def note_triangle(self, view: View) -> None:
+        triangle: Triangle | None = None
+        if view.structure != "general" and not view.unit:
+            triangle = "upper" if view.lower == view.transposed else "lower"
+        if self._triangles.setdefault(view.rect, triangle) != triangle:
+            self._triangles[view.rect] = None
+
+    def sole_triangle(self, rect: Rect) -> Triangle | None:
+        """The triangle of a tile, if no step reads or writes anything else of it."""
+        triangle = self._triangles.get(rect)
+        return triangle if triangle and len(self.overlaps[rect]) == 1 else None
 
     def next_plain_use(self, device: int, rect: Rect, position: int) -> float:
         uses = self.plain_uses
@@ -71,19 +85,15 @@ class Forecast:
     def _note(self, position: int, node: int, fenced: bool) -> Turn:
         step, device = self._schedule.graph.steps[node], self._schedule.devices[node]
         needs = self._schedule.targets[device].needs(step)
-        packed = None
-        plain = [step.a, step.b, step.c_in]
-        if needs.packed_a:
-            assert step.a is not None
-            assert step.b is not None
+        packed: tuple[PackedCopy, ...] = ()
+        if needs.packed:
+            a, b = step.inputs
             packed = (
-                self._use_packed(position, device, step.dtype, "left", step.a, needs.packed_a),
-                self._use_packed(position, device, step.dtype, "right", step.b.T, needs.packed_b),
+                self._use_packed(position, device, "left", a, needs.packed[0]),
+                self._use_packed(position, device, "right", b.T, needs.packed[1]),
             )
-            plain = [step.c_in]
-        for view in plain:
-            if view is not None:
-                self._use_plain(position, device, view).last_read[view.rect] = position
+        for view in step.reads[len(packed) :]:
+            self._use_plain(position, device, view).last_read[view.rect] = position
         output = self._use_plain(position, device, step.c)
         output.last_write[step.c.rect] = position
         if step.c.structure != "general":  # the triangle that it leaves alone has to be there
@@ -93,14 +103,16 @@ class Forecast:
     def _use_plain(self, position: int, device: int, view: View) -> MatrixForecast:
         matrix = self.matrices[view.matrix]
         matrix.plain_uses[device, matrix.overlaps[view.rect][0]].append(position)
+        matrix.note_triangle(view)
         return matrix
 
-    def _use_packed(self, position: int, device: int, dtype: DType, side: Side, view: View, nbytes: int) -> PackedCopy:
+    def _use_packed(self, position: int, device: int, side: Side, view: View, nbytes: int) -> PackedCopy:
+        dtype = view.dtype
         if (device, dtype) not in self._sides_alike:
             self._sides_alike[device, dtype] = self._schedule.targets[device].footprint(dtype).sides_alike
         matrix = self.matrices[view.matrix]
         version = matrix.latest(matrix.last_write, view.rect) if matrix.last_write else -1
-        key = device, dtype, self._sides_alike[device, dtype] or side, view, version
+        key = device, self._sides_alike[device, dtype] or side, view, version
         copy = self._packed.get(key)
         if copy is None:
             copy = self._packed[key] = PackedCopy(side, view, nbytes)

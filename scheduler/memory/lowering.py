@@ -1,16 +1,16 @@
-"""Walks a schedule and writes its commands: what each step needs brought in, and what can then be sent home."""
+"""Walks a schedule and writes its commands: what each step needs brought in, and what can then be written back."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from itertools import cycle
 
-from blasgraph.decompose.program import MatrixInfo
-from blasgraph.decompose.step import DType
+from blasgraph.decompose.program import Layout
 from blasgraph.decompose.view import View
 from blasgraph.scheduler.memory.buffers import NEVER, Buffer, DeviceMemory, Ledger
-from blasgraph.scheduler.memory.commands import COMPUTE_QUEUES, CommandList, Compute, Holding, Pack, Release, Slot
-from blasgraph.scheduler.memory.directory import Directory, Tile
+from blasgraph.scheduler.memory.commands import COMPUTE_QUEUES, CommandList, Compute, Holding, Pack, Slot, Wait
+from blasgraph.scheduler.memory.directory import Directory
 from blasgraph.scheduler.memory.forecast import Forecast, PackedCopy, Turn
+from blasgraph.scheduler.memory.tiles import InPlace, Tile
 from blasgraph.scheduler.planning.planner import Schedule
 
 Holdings = Mapping[str, Sequence[Holding]]
@@ -22,7 +22,7 @@ def lower(
     """The commands that run `schedule` within each device's budget.
 
     `holdings` are the tiles on the devices to begin with. They may belong to matrices outside the schedule, which
-    are then evicted as needed. The homes of the `blank` resident matrices hold only zeros.
+    are then evicted as needed. The storage of the `blank` resident matrices holds only zeros.
     `check` is called for each step, and may raise to give up.
     """
     return _Lowering(schedule, holdings, blank).run(check)
@@ -30,18 +30,22 @@ def lower(
 
 class _Lowering:
     def __init__(self, schedule: Schedule, holdings: Holdings, blank: Container[str]) -> None:
-        self._schedule = schedule
+        self._schedule, self._names = schedule, list(schedule.matrices)
         self._ledger = Ledger()
         self._commands = self._ledger.commands
         self._forecast = Forecast(schedule)
         self._memories = [DeviceMemory(i, target, self._ledger) for i, target in enumerate(schedule.targets)]
         self._queues = [cycle(COMPUTE_QUEUES) for _ in schedule.targets]
-        bystanders = {
-            name: MatrixInfo(name, (0, 0), tiles[0].dtype, "computed") for name, tiles in holdings.items() if tiles
-        }
+        others = {name: Layout((0, 0), tiles[0].dtype, "computed") for name, tiles in holdings.items() if tiles}
         self._directories = {
-            name: Directory(info._replace(blank=True) if name in blank else info, self._memories, self._ledger)
-            for name, info in (bystanders | schedule.matrices).items()
+            name: Directory(
+                name,
+                layout._replace(blank=True) if name in blank else layout,
+                self._forecast.matrices[name],
+                self._memories,
+                self._ledger,
+            )
+            for name, layout in (others | schedule.matrices).items()
         }
         for name, tiles in holdings.items():
             for holding in tiles:
@@ -56,89 +60,85 @@ class _Lowering:
             if turn.fenced:
                 self._fence(self._schedule.devices[turn.node])
             self._step(position, turn)
-        for view in self._schedule.program.fetches:
-            self._directories[view.matrix].write_back(view.rect)
+        for formula, matrices, windows in self._schedule.program.requests:
+            if formula.fetches:
+                self._directories[self._names[matrices[0]]].write_back(windows[0].rect)
         kept = {}
         for name, directory in self._directories.items():
-            if directory.info.resident:
-                kept[name] = [(_holding(t), t.buffer.number) for t in directory.all_tiles() if not t.duplicate]
-            elif directory.info.location != "temporary":
+            if directory.layout.resident:
+                directory.tidy()
+                kept[name] = [(tile.holding(), tile.buffer.number) for tile in directory.all_tiles()]
+            elif directory.layout.location != "temporary":
                 directory.vacate()
-        peaks = [memory.peak for memory in self._memories]
-        return CommandList(self._commands, self._ledger.buffers, self._ledger.allocations, peaks, kept)
+        ledger, peaks = self._ledger, [memory.peak for memory in self._memories]
+        return CommandList(self._commands, ledger.buffers, ledger.borrowed, ledger.allocations, peaks, kept)
 
     def _step(self, position: int, turn: Turn) -> None:
         step, device = self._schedule.graph.steps[turn.node], self._schedule.devices[turn.node]
-        memory, dtype = self._memories[device], step.dtype
+        memory = self._memories[device]
         memory.begin_step(position, turn.needs.total)
-        reads: list[Buffer] = []
-        plain: list[View] = [step.c]
+        reads: list[Buffer | Tile | InPlace] = []
+        used: list[View] = [step.c]
 
-        def fetch(view: View | None) -> Slot | None:
-            if view is None:
-                return None
-            tile = self._directories[view.matrix].tile_for(device, view.rect, dtype, load=True)
-            reads.append(tile.buffer)
-            plain.append(view)
-            return tile.slot
+        def fetch(view: View) -> Slot:
+            place = self._directories[view.matrix].place(device, view.rect, view.dtype, load=True)
+            reads.append(place)
+            used.append(view)
+            return place.slot
 
-        a: Slot | int | None
-        b: Slot | int | None
-        if turn.packed:
-            for copy in turn.packed:  # claim both first, so that packing one cannot evict the other
-                if copy.buffer is not None and not memory.claim(copy.buffer, copy.nbytes):
-                    self._forget(device, copy)
-            reads += [copy.buffer or self._pack(device, dtype, copy, plain) for copy in turn.packed]
-            a, b = reads[0].number, reads[1].number
-        else:
-            a, b = fetch(step.a), fetch(step.b)
-        in_place = step.c_in == step.c
-        c_in = None if in_place else fetch(step.c_in)
+        for copy in turn.packed:  # reserve both first, so that packing one cannot evict the other
+            if copy.buffer is not None and not memory.reserve(copy.buffer, copy.nbytes):
+                self._forget(device, copy)
+        packed = [copy.buffer or self._pack(device, copy, used) for copy in turn.packed]
+        reads += packed
+        inputs = tuple([buffer.number for buffer in packed]) if packed else tuple(map(fetch, step.inputs))
+        updates = step.c_in == step.c
+        c_in = None if updates or step.c_in is None else fetch(step.c_in)
         output = self._directories[step.c.matrix]
-        c = output.tile_for(device, step.c.rect, dtype, load=in_place or step.c.structure != "general")
+        keeps_a_triangle = step.c.structure != "general" and not output.masked_triangle(step.c.rect)
+        c = output.place(device, step.c.rect, step.dtype, load=updates or keeps_a_triangle)
         scratch = memory.take(turn.needs.scratch) if turn.needs.scratch else None
 
         index = len(self._commands)
-        queue = self._queue_for(device, c.buffer)
-        after = set(c.buffer.write(index) + (scratch.write(index) if scratch else []))
-        for buffer in reads:
-            after.update(buffer.read(index))
+        queue = self._queue_for(device, c.writer)
+        after = {earlier for place in reads for earlier in place.read(index)}
+        after.update(c.write(index), scratch.write(index) if scratch else ())
         after.discard(index)
         self._commands.append(
-            Compute(device, queue, tuple(after), turn.node, a, b, c_in, c.slot, scratch.number if scratch else None)
+            Compute(device, queue, tuple(after), turn.node, inputs, c_in, c.slot, scratch.number if scratch else None)
         )
 
         output.record_write(c, step.c.rect)
-        future = self._forecast.matrices[step.c.matrix]
-        goes_home = not output.info.resident and output.info.location != "temporary"
-        if goes_home and future.latest(future.last_write, step.c.rect) == position:
-            output.save(c, step.c.rect)
+        is_written_back = not output.layout.resident and output.layout.location != "temporary"
+        if is_written_back and output.forecast.latest(output.forecast.last_write, step.c.rect) == position:
+            output.write_back(step.c.rect)
         if scratch:
             memory.make_idle(scratch)
-        for copy in turn.packed or ():
+        for copy in turn.packed:
             if copy.buffer is not None:
                 copy.buffer.next_use = copy.next_use(position)
                 if copy.buffer.next_use == NEVER:
                     self._forget(device, copy)
-                    plain.append(copy.view)
-        for view in plain:
+                    used.append(copy.view)
+        for view in used:
             directory = self._directories[view.matrix]
             for tile in directory.tiles_touching(view.rect):
                 self._review(directory, tile, position)
 
-    def _queue_for(self, device: int, c: Buffer) -> str:
+    def _queue_for(self, device: int, writer: int | None) -> str:
         """A chain of steps stays on its queue, and the next chain takes the other."""
-        previous = None if c.writer is None else self._commands[c.writer]
+        previous = None if writer is None else self._commands[writer]
         return previous.queue if isinstance(previous, Compute) else next(self._queues[device])
 
-    def _pack(self, device: int, dtype: DType, copy: PackedCopy, plain: list[View]) -> Buffer:
-        source = self._directories[copy.view.matrix].tile_for(device, copy.view.rect, dtype, load=True)
+    def _pack(self, device: int, copy: PackedCopy, used: list[View]) -> Buffer:
+        view = copy.view
+        source = self._directories[view.matrix].place(device, view.rect, view.dtype, load=True)
         copy.buffer = target = self._memories[device].take(copy.nbytes)
         target.evict = partial(self._forget, device, copy)
         index = len(self._commands)
-        after = (*source.buffer.read(index), *target.write(index))
-        self._commands.append(Pack(device, "pack", after, copy.side, copy.view, dtype, source.slot, target.number))
-        plain.append(copy.view)
+        after = (*source.read(index), *target.write(index))
+        self._commands.append(Pack(device, "pack", after, copy.side, view, source.slot, target.number))
+        used.append(view)
         return target
 
     def _forget(self, device: int, copy: PackedCopy) -> None:
@@ -148,23 +148,22 @@ class _Lowering:
 
     def _review(self, directory: Directory, tile: Tile, position: int) -> None:
         """Note when a tile is next wanted, and give it up if that is never."""
-        future, extent = self._forecast.matrices[directory.info.name], tile.slot.extent
+        future, extent = directory.forecast, tile.slot.extent
         tile.buffer.next_use = future.next_plain_use(tile.device, extent, position)
-        if tile.buffer.next_use != NEVER or directory.info.resident:
+        if tile.buffer.next_use != NEVER or directory.layout.resident:
             return
-        if directory.info.location != "temporary":
+        if directory.layout.location != "temporary":
             directory.evict(tile)
         elif not tile.dirty or future.latest(future.last_read, extent) <= position:
             directory.drop(tile)
 
     def _fence(self, device: int) -> None:
-        """Matrices that alias each other meet at home: all earlier transfers end before any later one starts."""
-        aliased = [self._directories[name] for name in sorted(set().union(*self._schedule.program.aliases))]
-        transfers = tuple(index for directory in aliased for index in directory.vacate())
+        """Matrices that alias each other meet in their storage: all earlier uses end before any later one starts."""
+        numbers = sorted({number for pair in self._schedule.program.aliases for number in pair})
+        aliased = [self._directories[self._names[number]] for number in numbers]
         for directory in aliased:
-            directory.resume_after(len(self._commands))
-        self._commands.append(Release(device, "pack", transfers, None))
-
-
-def _holding(tile: Tile) -> Holding:
-    return Holding(tile.device, tile.slot.extent, tile.dtype, tile.buffer.nbytes, tuple(tile.stale), tuple(tile.dirty))
+            directory.vacate()
+        earlier = {index for directory in aliased for index in directory.storage.since_fence}
+        for directory in aliased:
+            directory.storage.resume_after(len(self._commands))
+        self._commands.append(Wait(device, "pack", tuple(sorted(earlier))))

@@ -2,7 +2,9 @@
 
 import math
 
-from blasgraph.decompose.step import DType, Kind, Shape, count_flops
+from blasgraph.decompose.program import Layout
+from blasgraph.decompose.step import Kind, Shape
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.machines.machine import DeviceModel
 from blasgraph.scheduler.units import MiB
 
@@ -15,7 +17,7 @@ LAUNCH_SECONDS = 5e-6
 _BYTES_PER_FLOP = 0.05
 """Memory bandwidth over peak arithmetic rate. It is about this on GPUs and CPUs alike, so machine files omit it."""
 
-_DIAGONAL_ROWS: dict[Kind, int] = {"syrk": 256, "trmm": 1024, "trsm": 512}
+_DIAGONAL_ROWS: dict[str, int] = {"syrk": 256, "trmm": 1024, "trsm": 512}
 """A step on the diagonal runs at a GEMM's rate, as if it had this many more rows. So large ones lose least."""
 
 _SOLVE_SECONDS_PER_ROW = 0.6e-6
@@ -28,27 +30,32 @@ _LINK_RAMP_BYTES = 16 * MiB
 
 LARGEST_CHUNK_BYTES = 16 * MiB
 
-_CHUNK_OVERHEAD = MiB
+_CHUNK_OVERHEAD = MiB // 8
 """Handing a chunk over takes about as long as one thread needs to copy this much."""
 
 _THREADS_FOR_FULL_RATE = 6
 
 
 def substitution_seconds(kind: Kind, rows: float) -> float:
-    return rows * _SOLVE_SECONDS_PER_ROW if kind == "trsm" else 0.0
+    return rows * _SOLVE_SECONDS_PER_ROW if kind.name == "trsm" else 0.0
 
 
 def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) -> float:
     m, n, k = shape
-    flops = count_flops(kind, shape, dtype)
+    flops = kind.flops(shape, dtype)
     touched = m * n if flops else m * max(n, k)
-    arithmetic = flops * (1 + _DIAGONAL_ROWS.get(kind, 0) / max(1, m)) / device.rate(dtype)
+    arithmetic = flops * (1 + _DIAGONAL_ROWS.get(kind.name, 0) / max(1, m)) / device.rate(dtype)
     return arithmetic + substitution_seconds(kind, m) + memory_seconds(device, touched * dtype.itemsize)
 
 
 def memory_seconds(device: DeviceModel, nbytes: float) -> float:
     """One pass over `nbytes` of device memory."""
     return LAUNCH_SECONDS + nbytes / (_BYTES_PER_FLOP * max(device.tflops.values()) * 1e12)
+
+
+def is_staged(layout: Layout, device: DeviceModel) -> bool:
+    """Whether the host has to copy a matrix's tiles on their way to and from a device."""
+    return layout.location not in ("pinned", "device") and not device.shares_host_memory
 
 
 def staging_seconds(host_copy_gb_s: float, nbytes: float, tiles: float = 1) -> float:

@@ -4,11 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from blasgraph.decompose.program import Call, MatrixInfo
+from blasgraph.decompose.calls import Call
+from blasgraph.decompose.kinds import GEMM, SYRK
+from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.decompose.view import View
 from blasgraph.scheduler.planning.cost import (
     DISPATCH_SECONDS,
+    is_staged,
     link_seconds,
     staging_seconds,
     step_seconds,
@@ -36,16 +39,14 @@ def block_counts(step: Step, tile: Shape) -> Shape:
 
 
 def count_steps(step: Step, tile: Shape) -> int:
-    m, n, k = block_counts(step, tile)
-    if step.is_triangular:
-        return m * (m + 1) // 2 * n
-    return count_chains(step, tile) * (1 if step.kind == "diagonal" else k)
+    m, _, k = block_counts(step, tile)
+    return count_chains(step, tile) * step.kind.chain_length(m, k)
 
 
 def count_chains(step: Step, tile: Shape) -> int:
     """How many independent pieces the step falls into: stripes of B, or tiles of C."""
     m, n, _ = block_counts(step, tile)
-    if step.is_triangular:
+    if step.kind.striped:
         return n
     return m * n if step.c.structure == "general" else m * (m + 1) // 2
 
@@ -53,14 +54,14 @@ def count_chains(step: Step, tile: Shape) -> int:
 def spreads_depth(call: Call, tile: Shape, devices: int) -> bool:
     """Whether C has too few tiles to go round, and K can be shared out instead."""
     step = call.steps[0]
-    if step.a is None or step.b is None or step.a.structure != "general" or step.b.structure != "general":
+    if not step.kind.multiplies or any(factor.structure != "general" for factor in step.inputs):
         return False
     chains, slices = count_chains(step, tile), block_counts(step, tile)[2]
     return chains < devices and slices > chains
 
 
 def estimate_seconds(
-    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, MatrixInfo], host_copy_gb_s: float
+    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], host_copy_gb_s: float
 ) -> float:
     """The slowest of arithmetic, links, staging and dispatch, each with the work that it cannot overlap.
 
@@ -106,25 +107,25 @@ def estimate_seconds(
 
 
 def _traffic(
-    step: Step, tile: Shape, team: Sequence[Target], matrices: Mapping[str, MatrixInfo], share: float, deep: bool
+    step: Step, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], share: float, deep: bool
 ) -> _Traffic:
     lead, itemsize = team[0], step.dtype.itemsize
 
     def moves(view: View) -> bool:
-        location = matrices[view.matrix].location
-        return location in ("host", "pinned") or (location != "stored" and len(team) > 1)
-
-    def is_staged(view: View) -> bool:
-        return matrices[view.matrix].location != "pinned" and not lead.model.shares_host_memory
+        layout = matrices[view.matrix]
+        if layout.location in ("host", "pinned"):
+            return not lead.uses_in_place(layout, view.dtype)
+        return layout.location != "stored" and len(team) > 1
 
     def stored_size(view: View) -> float:
         """Tiles on a diagonal move whole."""
         rows = view.shape[0]
         return view.rect.size if view.structure == "general" else rows * (rows + min(rows, tile[0])) / 2
 
+    result = matrices[step.c.matrix]
     wanted = _fractions_wanted(step, share, deep)
     inputs = {(view.matrix, view.rect): view for view in wanted if moves(view)}
-    outputs = [step.c] if matrices[step.c.matrix].location in ("host", "pinned") else []
+    outputs = [step.c] if result.location in ("host", "pinned") and moves(step.c) else []
     uploaded = itemsize * sum(
         stored_size(view) * min(1.0, sum(part for other, part in wanted.items() if other[:2] == key))
         for key, view in inputs.items()
@@ -133,10 +134,10 @@ def _traffic(
     if streams:
         uploaded = max(uploaded, share * step.flops * itemsize / math.sqrt(lead.budget / itemsize / 2))
     downloaded = itemsize * share * sum(map(stored_size, outputs))
-    staged = itemsize * sum(stored_size(view) for view in (*inputs.values(), *outputs) if is_staged(view))
-    if outputs and step.c.structure != "general" and step.c_in is None:  # its diagonal tiles go up all the same
-        diagonal = itemsize * step.shape[0] * min(step.shape[0], tile[0])
-        uploaded, staged = uploaded + share * diagonal, staged + diagonal * is_staged(step.c)
+    moved = *inputs.values(), *outputs
+    staged = itemsize * sum(stored_size(view) for view in moved if is_staged(matrices[view.matrix], lead.model))
+    if outputs and step.c.structure != "general" and step.c_in is None and result.location == "pinned":
+        uploaded += share * itemsize * step.shape[0] * min(step.shape[0], tile[0])  # to keep the other triangle
     return _Traffic(uploaded, downloaded, staged, streams)
 
 
@@ -145,18 +146,18 @@ def _arithmetic_seconds(step: Step, tile: Shape, target: Target) -> float:
     m, n, k = (max(1.0, length / size) for length, size in zip(step.shape, tile, strict=True))
     block = (min(step.shape[0], tile[0]), min(step.shape[1], tile[1]), min(step.shape[2], tile[2]))
     own = step_seconds(target.model, step.kind, block, step.dtype)
-    if step.kind != "syrk" and not step.is_triangular:
+    if step.kind != SYRK and not step.kind.striped:
         return m * n * k * own
-    across = n if step.is_triangular else k
-    return across * m * (own + (m - 1) / 2 * step_seconds(target.model, "gemm", block, step.dtype))
+    across = n if step.kind.striped else k
+    return across * m * (own + (m - 1) / 2 * step_seconds(target.model, GEMM, block, step.dtype))
 
 
 def _fractions_wanted(step: Step, share: float, deep: bool) -> dict[View, float]:
     """How much of each input a device reads, if its share of the output is compact."""
     m, n, _ = step.shape
-    if step.is_product and not deep:
+    if step.kind.multiplies and not deep:
         rows = min(1.0, max(share, math.sqrt(share * n / m)))
-        fractions = rows, share / rows, share
+        fractions = [rows, share / rows]
     else:
-        fractions = 1.0 if step.is_triangular else share, share, share
-    return {view: part for view, part in zip((step.a, step.b, step.c_in), fractions, strict=True) if view}
+        fractions = [1.0 if step.kind.striped else share] * len(step.inputs)
+    return dict(zip(step.reads, [*fractions, share], strict=False))

@@ -7,27 +7,27 @@ from collections.abc import Sequence
 from blasgraph.decompose.graph import TaskGraph
 from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.step import Step
-from blasgraph.scheduler.planning.batches import Batch
+from blasgraph.scheduler.planning.groups import StepGroup
 from blasgraph.scheduler.planning.targets import Target
 
 Priority = tuple[int, ...]
 
 
 def order_steps(
-    graph: TaskGraph, batches: Sequence[Batch], devices: Sequence[int], targets: Sequence[Target]
+    graph: TaskGraph, groups: Sequence[StepGroup], devices: Sequence[int], targets: Sequence[Target]
 ) -> list[int]:
     """A topological order. Each device follows its own priorities, and devices take turns as their clocks advance."""
     priorities: list[Priority] = [()] * len(graph.steps)
-    for number, batch in enumerate(batches):
+    for number, group in enumerate(groups):
         shares: defaultdict[int, list[int]] = defaultdict(list)
-        for node in batch.nodes:
+        for node in group.nodes:
             shares[devices[node]].append(node)
         for device, nodes in shares.items():
             _prioritise(graph, nodes, targets[device], number, priorities)
     return _interleave(graph, priorities, devices, targets)
 
 
-def _prioritise(graph: TaskGraph, nodes: Sequence[int], target: Target, batch: int, priorities: list[Priority]) -> None:
+def _prioritise(graph: TaskGraph, nodes: Sequence[int], target: Target, group: int, priorities: list[Priority]) -> None:
     """While the factors fit, grow a square of finished C tiles. Else hold a block of C, and run K outermost in it."""
     rows: dict[int, int] = {}
     cols: dict[int, int] = {}
@@ -36,7 +36,7 @@ def _prioritise(graph: TaskGraph, nodes: Sequence[int], target: Target, batch: i
     followers = []
     for node in nodes:
         step = graph.steps[node]
-        if step.kind == "scale" and graph.predecessors[node]:
+        if step.kind.elementwise and graph.predecessors[node]:
             followers.append(node)
             continue
         rect = step.c.rect
@@ -50,9 +50,9 @@ def _prioritise(graph: TaskGraph, nodes: Sequence[int], target: Target, batch: i
         for node, (i, j, k) in places.items():
             if block is None:
                 keeps_a_triangle = graph.steps[node].c.structure != "general"  # so its tile of C has to go up
-                priorities[node] = batch, slabs if keeps_a_triangle else min(k, slabs), max(i, j), j > i, i, j, k
+                priorities[node] = group, slabs if keeps_a_triangle else min(k, slabs), max(i, j), j > i, i, j, k
             else:
-                priorities[node] = batch, j // block[1], i // block[0], k, i, j
+                priorities[node] = group, j // block[1], i // block[0], k, i, j
     for node in followers:  # copies and sums run while what they read is still on the device
         priorities[node] = max(priorities[earlier] for earlier in graph.predecessors[node])
 
@@ -65,7 +65,7 @@ def _opening_slabs(step: Step, target: Target, rows: int, cols: int, depth: int)
     """
     _, _, c = _tile_bytes(step, target)
     fits = _room_beside_factors(step, target, rows, cols, depth) >= rows * cols * c
-    return depth // 2 if fits and step.is_product and step.c_in is None else 0
+    return depth // 2 if fits and step.kind.multiplies and step.c_in is None else 0
 
 
 def _room_beside_factors(step: Step, target: Target, rows: int, cols: int, depth: int) -> int:
@@ -77,7 +77,8 @@ def _room_beside_factors(step: Step, target: Target, rows: int, cols: int, depth
 def _tile_bytes(step: Step, target: Target) -> tuple[int, int, int]:
     m, n, k = step.shape
     needs, itemsize = target.needs(step), step.dtype.itemsize
-    return needs.packed_a or m * k * itemsize, needs.packed_b or k * n * itemsize, m * n * itemsize
+    a, b = needs.packed or (m * k * itemsize, k * n * itemsize)
+    return a, b, m * n * itemsize
 
 
 def _block_of_c(step: Step, target: Target, rows: int, cols: int, depth: int) -> tuple[int, int] | None:

@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from blasgraph.decompose.calls import Call, resolve
 from blasgraph.decompose.graph import TaskGraph
-from blasgraph.decompose.program import Call, MatrixInfo, Program, resolve
+from blasgraph.decompose.program import Layout, Program
 from blasgraph.decompose.step import Scalars
 from blasgraph.scheduler.errors import NoDeviceError
 from blasgraph.scheduler.limits import MAX_STEPS
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.planning import policies
-from blasgraph.scheduler.planning.batches import Batch, add_call
 from blasgraph.scheduler.planning.estimate import count_chains, count_steps
+from blasgraph.scheduler.planning.groups import StepGroup, add_call
 from blasgraph.scheduler.planning.order import order_steps
 from blasgraph.scheduler.planning.targets import Target
-from blasgraph.scheduler.planning.tiling import Tiler, Tiling
+from blasgraph.scheduler.planning.tiling import Division, Tiler
 from blasgraph.scheduler.units import format_bytes
 
 
@@ -24,7 +25,8 @@ class Schedule:
     """Steps, each with a device and a turn. It holds no data, so many jobs can share it."""
 
     program: Program
-    matrices: dict[str, MatrixInfo]
+    matrices: dict[str, Layout]
+    """First the program's, in order, and then the temporaries."""
     graph: TaskGraph
     devices: list[int]
     order: list[int]
@@ -55,32 +57,32 @@ class Planner:
         weighed = _weigh_by_compute_units(self.targets) if self.policy == "compute-units" else self.targets
         tiler = Tiler(weighed, matrices, self.machine.host_copy_gb_s, self.tile)
         capable = [self._capable_devices(call, only) for call in calls]
-        tilings = [
+        divisions = [
             tiler.choose(call, devices, whole_team=callable(self.policy))
             for call, devices in zip(calls, capable, strict=True)
         ]
-        _check_step_count(calls, tilings)
+        _check_step_count(calls, divisions)
 
         graph = TaskGraph()
-        batches: list[Batch] = []
+        groups: list[StepGroup] = []
         alternatives = set() if callable(self.policy) else set(range(len(self.targets)))
-        for call, tiling, devices in zip(calls, tilings, capable, strict=True):
-            added = add_call(graph, call, tiling, weighed, matrices)
-            if len(added) == 1 and (len(tiling.team) == 1 or count_chains(call.steps[0], tiling.tile) == 1):
-                hosts = tuple(device for device in devices if tiler.fits(call, tiling.tile, device))
-                added = [added[0]._replace(team=hosts or tiling.team, movable=True)]
+        for call, division, devices in zip(calls, divisions, capable, strict=True):
+            added = add_call(graph, call, division, weighed, matrices)
+            if len(added) == 1 and (len(division.team) == 1 or count_chains(call.steps[0], division.tile) == 1):
+                hosts = tuple(device for device in devices if tiler.fits(call, division.tile, device))
+                added = [added[0]._replace(team=hosts or division.team, movable=True)]
             alternatives &= set(added[0].team if added[0].movable else ())
-            batches += added
+            groups += added
 
-        placement = self._place(graph, batches, weighed, scalars)
+        placement = self._place(graph, groups, weighed, scalars)
         return Schedule(
             program,
             matrices,
             graph,
             placement,
-            order_steps(graph, batches, placement, self.targets),
+            order_steps(graph, groups, placement, self.targets),
             self.targets,
-            seconds=sum(tiling.seconds for tiling in tilings),
+            seconds=sum(division.seconds for division in divisions),
             least_memory=self._check_memory(graph, placement),
             alternatives=tuple(sorted(alternatives)) if len(set(placement)) == 1 else (),
         )
@@ -93,13 +95,15 @@ class Planner:
             raise NoDeviceError(f"none of the devices supports {dtype}; use another precision or choose other devices")
         return devices
 
-    def _place(self, graph: TaskGraph, batches: list[Batch], weighed: Sequence[Target], scalars: Scalars) -> list[int]:
+    def _place(
+        self, graph: TaskGraph, groups: list[StepGroup], weighed: Sequence[Target], scalars: Scalars
+    ) -> list[int]:
         if callable(self.policy):
             assignment = self.policy(graph.to_networkx(scalars), self.machine)
             return policies.check_assignment(assignment, graph, self.targets)
         if self.policy == "earliest-finish":
-            return policies.place_by_earliest_finish(graph, batches, weighed)
-        return policies.place_in_proportion(graph, batches, weighed)
+            return policies.place_by_earliest_finish(graph, groups, weighed)
+        return policies.place_in_proportion(graph, groups, weighed)
 
     def _check_memory(self, graph: TaskGraph, placement: Sequence[int]) -> int:
         needed = dict.fromkeys(placement, 0)
@@ -126,9 +130,9 @@ def _weigh_by_compute_units(targets: Sequence[Target]) -> list[Target]:
     ]
 
 
-def _check_step_count(calls: Sequence[Call], tilings: Sequence[Tiling]) -> None:
+def _check_step_count(calls: Sequence[Call], divisions: Sequence[Division]) -> None:
     count = sum(
-        count_steps(step, tiling.tile) for call, tiling in zip(calls, tilings, strict=True) for step in call.steps
+        count_steps(step, division.tile) for call, division in zip(calls, divisions, strict=True) for step in call.steps
     )
     if count > MAX_STEPS:
         raise ValueError(

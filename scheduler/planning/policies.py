@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal, get_args
 from blasgraph.decompose.graph import TaskGraph
 from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.planning.batches import Batch
 from blasgraph.scheduler.planning.cost import link_seconds, step_seconds
+from blasgraph.scheduler.planning.groups import StepGroup
 from blasgraph.scheduler.planning.shares import Piece, share_out
 from blasgraph.scheduler.planning.targets import Target
 
@@ -22,18 +22,18 @@ Policy = str | PolicyFunction
 POLICY_NAMES: tuple[str, ...] = get_args(PolicyName)
 
 
-def place_in_proportion(graph: TaskGraph, batches: Sequence[Batch], targets: Sequence[Target]) -> list[int]:
+def place_in_proportion(graph: TaskGraph, groups: Sequence[StepGroup], targets: Sequence[Target]) -> list[int]:
     """Give each device a compact share of each call's flops, in proportion to its rate."""
     devices = [0] * len(graph.steps)
     busy = [0.0] * len(targets)
-    for batch in batches:
-        dtype = graph.steps[batch.nodes[0]].dtype
-        rates = {device: targets[device].model.rate(dtype) for device in batch.team}
-        chains = _chains(graph, batch)
+    for group in groups:
+        dtype = graph.steps[group.nodes[0]].dtype
+        rates = {device: targets[device].model.rate(dtype) for device in group.team}
+        chains = _chains(graph, group)
         pieces = [_piece(graph, chain) for chain in chains]
-        if batch.movable or len(chains) == 1:
+        if group.movable or len(chains) == 1:
             work = sum(piece.work for piece in pieces)
-            sources = [devices[node] for node in graph.predecessors[batch.nodes[0]] if devices[node] in rates]
+            sources = [devices[node] for node in graph.predecessors[group.nodes[0]] if devices[node] in rates]
             finish = {device: busy[device] + work / rate for device, rate in rates.items()}
             owners = [sources[-1] if sources else min(finish, key=finish.__getitem__)] * len(chains)
         else:
@@ -45,21 +45,21 @@ def place_in_proportion(graph: TaskGraph, batches: Sequence[Batch], targets: Seq
     return devices
 
 
-def place_by_earliest_finish(graph: TaskGraph, batches: Sequence[Batch], targets: Sequence[Target]) -> list[int]:
+def place_by_earliest_finish(graph: TaskGraph, groups: Sequence[StepGroup], targets: Sequence[Target]) -> list[int]:
     """List scheduling: each chain of steps goes where it would end first, counting the tiles that must be sent."""
     devices = [0] * len(graph.steps)
     ends = [0.0] * len(graph.steps)
     busy, link_busy = [0.0] * len(targets), [0.0] * len(targets)
     held: list[set[tuple[str, Rect]]] = [set() for _ in targets]
-    for batch in batches:
-        for chain in _chains(graph, batch):
+    for group in groups:
+        for chain in _chains(graph, group):
             steps = [graph.steps[node] for node in chain]
             dtype = steps[0].dtype
             shapes = [(step.kind, step.shape) for step in steps]
             tiles = {(view.matrix, view.rect) for step in steps for view in (*step.reads, step.c)}
             ready = max((ends[earlier] for node in chain for earlier in graph.predecessors[node]), default=0.0)
             options = []
-            for device in batch.team:
+            for device in group.team:
                 model = targets[device].model
                 missing = sum(rect.size for _, rect in tiles - held[device]) * dtype.itemsize
                 sending = link_seconds(model, missing)
@@ -92,16 +92,16 @@ def check_assignment(assignment: object, graph: TaskGraph, targets: Sequence[Tar
     return devices
 
 
-def _chains(graph: TaskGraph, batch: Batch) -> list[list[int]]:
-    """The batch's nodes, grouped so that no tile of C has to change devices."""
+def _chains(graph: TaskGraph, group: StepGroup) -> list[list[int]]:
+    """The group's nodes, grouped so that no tile of C has to change devices."""
     chains: defaultdict[object, list[int]] = defaultdict(list)
-    for node in batch.nodes:
+    for node in group.nodes:
         step = graph.steps[node]
         rect = step.c.rect
-        if batch.striped:
+        if group.striped:
             chains[rect.top if step.c.transposed else rect.left].append(node)
-        elif step.kind == "scale" and step.a is not None and step.a.matrix == step.c.matrix:
-            chains[step.a.rect].append(node)  # a mirror image is made where its original is
+        elif step.kind.elementwise and step.inputs and step.inputs[0].matrix == step.c.matrix:
+            chains[step.inputs[0].rect].append(node)  # a mirror image is made where its original is
         else:
             chains[rect].append(node)
     return list(chains.values())

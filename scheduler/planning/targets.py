@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from blasgraph.decompose.step import DType, Step
+from blasgraph.decompose.program import Layout
+from blasgraph.decompose.step import Step
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.machines.machine import DeviceModel
 
 Side = Literal["left", "right"]
@@ -43,9 +45,8 @@ class TypicalFootprint:
 class Needs(NamedTuple):
     """Bytes of device memory for one step."""
 
-    packed_a: int
-    """Zero if the step reads its factors as they are."""
-    packed_b: int
+    packed: tuple[int, ...]
+    """For each factor. Empty if the step reads its inputs as they are."""
     scratch: int
     total: int
     largest: int
@@ -64,9 +65,15 @@ class Target:
         budget = int(model.memory * USABLE_MEMORY) if memory_limit is None else min(memory_limit, model.memory)
         return cls(model, budget, model.memory // 4, TypicalFootprint)
 
+    def uses_in_place(self, layout: Layout, dtype: DType) -> bool:
+        """Whether its kernels read and write the matrix where the caller keeps it, with no tiles."""
+        if not self.model.shares_host_memory or layout.frame is None or layout.dtype != dtype:
+            return False
+        return layout.frame.size * dtype.itemsize <= self.largest_buffer
+
     def needs(self, step: Step) -> Needs:
         separate_c = step.c_in is not None and step.c_in != step.c
-        key = step.kind, step.shape, step.dtype, step.a is None, separate_c
+        key = step.kind.name, step.shape, step.dtype, len(step.inputs), separate_c
         needs = self._needs.get(key)
         if needs is None:
             if len(self._needs) > 4096:
@@ -81,10 +88,10 @@ class Target:
     def _measure(self, step: Step, separate_c: bool) -> Needs:
         m, n, k = step.shape
         footprint = self.footprint(step.dtype)
-        packed = (0, 0)
-        if step.is_product and footprint.packs(m, n, k):
+        packed: tuple[int, ...] = ()
+        if step.kind.multiplies and footprint.packs(m, n, k):
             packed = footprint.packed_bytes("left", m, k), footprint.packed_bytes("right", n, k)
-        scratch = footprint.scratch_bytes(step.kind, m, n, k) if step.flops else 0
-        views = step.a, step.b, step.c, step.c_in if separate_c else None
-        buffers = [view.rect.size * step.dtype.itemsize for view in views if view] + [*packed, scratch]
-        return Needs(*packed, scratch, sum(buffers), max(buffers))
+        scratch = footprint.scratch_bytes(step.kind.name, m, n, k) if step.flops else 0
+        views = *(step.reads if separate_c else step.inputs), step.c
+        buffers = [view.rect.size * view.dtype.itemsize for view in views] + [*packed, scratch]
+        return Needs(packed, scratch, sum(buffers), max(buffers))

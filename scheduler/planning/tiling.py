@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from blasgraph.decompose.program import Call, MatrixInfo
-from blasgraph.decompose.rules import Cuts, cut, split
+from blasgraph.decompose.calls import Call
+from blasgraph.decompose.cuts import Cuts, cut
+from blasgraph.decompose.kinds import GEMM
+from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, step_seconds
 from blasgraph.scheduler.planning.estimate import estimate_seconds
@@ -27,7 +29,7 @@ _WORTHWHILE_GAIN = 1.04
 """A larger team must promise to be this much faster. A CPU beside a GPU would only slow the staging threads."""
 
 
-class Tiling(NamedTuple):
+class Division(NamedTuple):
     tile: Shape
     team: tuple[int, ...]
     """The devices that share the call, fastest first."""
@@ -43,17 +45,17 @@ def largest_steps(call: Call, tile: Shape) -> list[Step]:
     samples: list[Step] = []
     for step in call.steps:
         corner = Cuts(*(cut(min(length, 2 * size), size) for length, size in zip(step.shape, tile, strict=True)))
-        samples += split(step, corner)
+        samples += step.split(corner)
     return samples
 
 
 class Tiler(NamedTuple):
     targets: Sequence[Target]
-    matrices: Mapping[str, MatrixInfo]
+    matrices: Mapping[str, Layout]
     host_copy_gb_s: float
     tile: int | None
 
-    def choose(self, call: Call, devices: Sequence[int], *, whole_team: bool) -> Tiling:
+    def choose(self, call: Call, devices: Sequence[int], *, whole_team: bool) -> Division:
         """The caller's tile on all `devices`; or else the best tile, on as few of them as do the call justice."""
         dtype = call.steps[0].dtype
         ranked = tuple(sorted(devices, key=lambda device: -self.targets[device].model.rate(dtype)))
@@ -70,18 +72,18 @@ class Tiler(NamedTuple):
     def fits(self, call: Call, tile: Shape, device: int) -> bool:
         return all(map(self.targets[device].holds, largest_steps(call, tile)))
 
-    def _best_tile(self, call: Call, team: tuple[int, ...]) -> Tiling:
+    def _best_tile(self, call: Call, team: tuple[int, ...]) -> Division:
         step = call.steps[0]
         tiles = list(dict.fromkeys(_even_tile(step, side) for side in _SIDES))
         suitable = [tile for tile in tiles if all(_suits(step, tile, self.targets[device]) for device in team)]
         return min((self._estimate(call, tile, team) for tile in suitable or tiles[-1:]), key=lambda t: t.seconds)
 
-    def _shrunk_to_fit(self, call: Call, tiling: Tiling) -> Tiling:
+    def _shrunk_to_fit(self, call: Call, division: Division) -> Division:
         """The estimate knows nothing of padding and scratch, which only the kernels can tell."""
-        for tile in chain([tiling.tile], _smaller_tiles(call.steps[0], tiling.tile)):
-            if all(self.fits(call, tile, device) for device in tiling.team):
+        for tile in chain([division.tile], _smaller_tiles(call.steps[0], division.tile)):
+            if all(self.fits(call, tile, device) for device in division.team):
                 break
-        return tiling if tile == tiling.tile else self._estimate(call, tile, tiling.team)
+        return division if tile == division.tile else self._estimate(call, tile, division.team)
 
     def _within_largest_buffer(self, call: Call, side: int, team: Sequence[int]) -> Shape:
         while side > 1 and any(
@@ -92,9 +94,9 @@ class Tiler(NamedTuple):
             side = -(-min(side, max(call.steps[0].shape)) // 2)
         return side, side, side
 
-    def _estimate(self, call: Call, tile: Shape, team: tuple[int, ...]) -> Tiling:
+    def _estimate(self, call: Call, tile: Shape, team: tuple[int, ...]) -> Division:
         members = [self.targets[device] for device in team]
-        return Tiling(tile, team, estimate_seconds(call, tile, members, self.matrices, self.host_copy_gb_s))
+        return Division(tile, team, estimate_seconds(call, tile, members, self.matrices, self.host_copy_gb_s))
 
 
 def _team_sizes(devices: int) -> list[int]:
@@ -122,10 +124,10 @@ def _even_tile(step: Step, side: int) -> Shape:
 
 def _tied_axes(step: Step) -> set[int]:
     """The axes (m, n, k as 0, 1, 2) of a square view that must be cut alike."""
-    for view, axes in (step.c, {0, 1}), (step.a, {0, 2}), (step.b, {1, 2}):
-        if view is not None and view.structure != "general":
+    for view, axes in zip((step.c, *step.inputs), ({0, 1}, {0, 2}, {1, 2}), strict=False):
+        if view.structure != "general":
             return axes
-    return {0, 2} if step.kind == "diagonal" else set()
+    return set()
 
 
 def _evened(length: int, size: int) -> int:
@@ -156,6 +158,6 @@ def _suits(step: Step, tile: Shape, target: Target) -> bool:
     m, n, k = tile
     tile_bytes = max(m * n, m * k, k * n) * step.dtype.itemsize
     roomy = 3 * _operand_bytes(step) <= target.budget or _TILES_WHEN_STREAMING * tile_bytes <= target.budget
-    kind = "gemm" if step.flops else step.kind
+    kind = GEMM if step.flops else step.kind
     brief = step_seconds(target.model, kind, tile, step.dtype) <= _LONGEST_STEP_SECONDS
     return roomy and brief and 2 * tile_bytes <= target.largest_buffer

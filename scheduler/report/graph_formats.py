@@ -12,8 +12,8 @@ def render_dot(plan: Plan) -> str:
     schedule, labels = plan._schedule, device_labels(plan)
     statements: defaultdict[int, list[str]] = defaultdict(list)
     for node, (step, device) in enumerate(zip(schedule.graph.steps, schedule.devices, strict=True)):
-        label = _quoted(f"{step.kind} {node}", *plan.equation(node).replace(" = ", " =\n").splitlines())
-        statements[device].append(f'    {node} [label={label}, fillcolor="{kind_colour(step.kind)}"];')
+        label = _quoted(f"{step.kind.name} {node}", *plan.equation(node).replace(" = ", " =\n").splitlines())
+        statements[device].append(f'    {node} [label={label}, fillcolor="{kind_colour(step.kind.name)}"];')
     lines = [
         "digraph plan {",
         '  graph [fontname="Helvetica", fontsize=11, style=rounded, color="#b9c1cd", labeljust=l, ranksep=0.3];',
@@ -42,7 +42,7 @@ def render_graphml(plan: Plan) -> str:
         step = schedule.graph.steps[node]
         graph.add_node(
             node,
-            kind=step.kind,
+            kind=step.kind.name,
             device=facts["device"],
             device_name=names[facts["device"]],
             **dict(zip("mnk", step.shape, strict=True)),

@@ -57,7 +57,7 @@ def _steps(plan: Plan, tiles: _Tiles) -> dict[str, Any]:
     """Columns, by node."""
     graph = plan._schedule.graph
     return {
-        "kind": [step.kind for step in graph.steps],
+        "kind": [step.kind.name for step in graph.steps],
         "device": plan._schedule.devices,
         "flops": [step.flops for step in graph.steps],
         "equation": [plan.equation(node) for node in range(len(graph.steps))],

@@ -42,7 +42,7 @@ def device_labels(plan: Plan) -> list[str]:
 def headline(plan: Plan) -> str:
     """Such as "20 steps (12 gemm, 8 trsm) on 2 of 4 devices"."""
     schedule = plan._schedule
-    kinds = Counter(step.kind for step in schedule.graph.steps)
+    kinds = Counter(step.kind.name for step in schedule.graph.steps)
     if not kinds:
         return "0 steps"
     if len(kinds) == 1:

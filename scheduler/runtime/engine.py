@@ -1,87 +1,89 @@
-"""Takes tasks, plans them, runs them, and recovers from failing devices."""
+"""The one door from the front end into the runtime."""
 
 import atexit
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.errors import DeviceError
-from blasgraph.scheduler.memory.lowering import lower
-from blasgraph.scheduler.runtime.attempt import Attempt, residents_among, snapshot
-from blasgraph.scheduler.runtime.crew import Crew
-from blasgraph.scheduler.runtime.device import DeviceFaultError
-from blasgraph.scheduler.runtime.dispatcher import RETRY, Dispatcher
-from blasgraph.scheduler.runtime.extent import Extent
-from blasgraph.scheduler.runtime.fleet import CachedPlan, Fleet
-from blasgraph.scheduler.runtime.forks import claim_opencl, is_forked
-from blasgraph.scheduler.runtime.interrupts import DeferredInterrupts
-from blasgraph.scheduler.runtime.job import Job
-from blasgraph.scheduler.runtime.pinned import allocate_pinned
-from blasgraph.scheduler.runtime.spreading import choose_device
-from blasgraph.scheduler.runtime.staging import Staging
-from blasgraph.scheduler.runtime.task import Claim, Task
-from blasgraph.scheduler.runtime.ticket import Ticket
-from blasgraph.scheduler.units import MiB
-
-Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]
-"""Given a job's flops, a context in which to report them as they are done."""
-
-_ALLOCATION_RETRIES = 4
-
-_LASTING_SHORTAGE = 256 * MiB
-"""A budget cut to at least this stays cut for later jobs. A failure to get less says little about the next job."""
+from blasgraph.scheduler.planning.policies import Policy
+from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
+from blasgraph.scheduler.runtime.devices.forks import begin_using_opencl, is_forked
+from blasgraph.scheduler.runtime.execute.executor import Resources
+from blasgraph.scheduler.runtime.jobs.bound import BoundProgram
+from blasgraph.scheduler.runtime.jobs.dispatcher import Dispatcher
+from blasgraph.scheduler.runtime.jobs.gates import gate_state
+from blasgraph.scheduler.runtime.jobs.inspection import plan_of
+from blasgraph.scheduler.runtime.jobs.job import Job
+from blasgraph.scheduler.runtime.jobs.order import MemoryUse, memory_uses
+from blasgraph.scheduler.runtime.jobs.plans import Plans
+from blasgraph.scheduler.runtime.jobs.runner import Progress, Runner
+from blasgraph.scheduler.runtime.jobs.spreading import choose_device
+from blasgraph.scheduler.runtime.jobs.submission import Submission
+from blasgraph.scheduler.runtime.storage.extent import Extent
+from blasgraph.scheduler.runtime.storage.pinned import allocate_pinned
+from blasgraph.scheduler.runtime.storage.pool import BufferPool
+from blasgraph.scheduler.runtime.storage.residents import Residents
+from blasgraph.scheduler.runtime.storage.staging import Staging
+from blasgraph.scheduler.runtime.threads import DeferredInterrupts, WorkerPool
 
 _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 class Engine:
-    def __init__(self, fleet: Fleet, progress: Progress | None) -> None:
-        self.fleet = fleet
-        self._crew, self._staging = Crew("worker"), Staging(fleet.devices)
-        # The runner does not refer to the engine, so that dropping a scheduler frees its devices at once.
-        runner = _Runner(fleet, self._crew, self._staging, progress)
-        self._dispatcher = Dispatcher(len(fleet.devices), self._crew, runner.run)
+    """Nothing that it owns refers back to it, so dropping a scheduler frees its devices at once."""
+
+    def __init__(self, devices: DeviceSet, policy: Policy, tile: int | None, progress: Progress | None = None) -> None:
+        members, workers = devices.members, WorkerPool("worker")
+        pools = [BufferPool(device) for device in members]
+        self.devices, self.residents = devices, Residents(pools)
+        self._resources = Resources(members, pools, self.residents, Staging(members), workers)
+        self._plans = Plans(devices, policy, tile)
+        self._dispatcher = Dispatcher(len(members), Runner(devices, self._plans, self._resources, progress), workers)
         self._closed = False
         _dispatchers.add(self._dispatcher)
 
     def check_usable(self) -> None:
-        claim_opencl()
+        begin_using_opencl()
         if self._closed:
             raise RuntimeError("the scheduler is closed")
 
-    def plan(self, task: Task) -> Plan:
-        self.check_usable()
-        return self._inspector(task, self._choose_plan(task))()
+    def plan(self, bound: BoundProgram) -> Plan:
+        return plan_of(self._planned(bound, ()), self.devices)
 
-    def submit(self, task: Task, gates: Sequence[cl.Event] = (), *, wait: bool = False) -> Job:
-        """`wait` says that the caller only wants the result: it may lend its thread, and needs no trace."""
-        self.check_usable()
-        job = Job()
-        ticket = Ticket(job, task, self._choose_plan(task), not wait, list(gates))
-        if ticket.traced:
-            job._describe(self._inspector(task, ticket.plan))
-        with DeferredInterrupts(job._abort):
-            self._dispatcher.submit(ticket, run_here=wait)
+    def submit(self, bound: BoundProgram, gates: Sequence[cl.Event] = ()) -> Job:
+        submission = self._planned(bound, gates)
+        submission.future = job = Job(submission, self._dispatcher, self.devices)
+        submission.may_follow = submission.plan.stays_on_one_device
+        with DeferredInterrupts(submission.abort):
+            self._dispatcher.submit(submission)
         return job
 
+    def run(self, bound: BoundProgram, gates: Sequence[cl.Event] = ()) -> object:
+        submission = self._planned(bound, gates)
+        with DeferredInterrupts(submission.abort):
+            self._dispatcher.run(submission)
+        if submission.error is None:
+            return submission.result
+        try:
+            raise submission.error
+        finally:
+            submission.error = None  # its traceback refers to the submission, and would keep the operands alive
+
     def allocate_pinned(self, nbytes: int) -> NDArray[np.uint8]:
-        device = min(self.fleet.devices, key=lambda device: (bool(device.failure), device.shares_host_memory))
+        device = min(self.devices.members, key=lambda device: (bool(device.failure), device.is_cpu))
         return allocate_pinned(device.queues["upload"], nbytes)
 
     def pin_staging(self) -> None:
         """Pay now what the first large jobs would pay bit by bit."""
-        self._staging.up.make_all()
-        self._staging.down.make_all()
+        self._resources.staging.up.make_all()
+        self._resources.staging.down.make_all()
 
     def is_being_written(self, extent: Extent) -> bool:
-        return bool(self._dispatcher.predecessors([Claim("", Rect.whole(0, 0), extent, reads=True, writes=False)]))
+        return bool(self._dispatcher.predecessors([MemoryUse(extent, reads=True, writes=False)]))
 
     def cancel_jobs_behind_user_events(self) -> None:
         if not is_forked():
@@ -97,74 +99,28 @@ class Engine:
             self._dispatcher.close(abort=True)
             raise
         finally:
-            self._shut_down()
+            self._release_devices()
 
-    def _shut_down(self) -> None:
+    def _release_devices(self) -> None:
         if not self._closed:
             self._closed = True
-            self._staging.close()
-            self.fleet.close()
+            self._resources.staging.close()
+            self._plans.clear()
+            self.residents.close()
+            for pool, device in zip(self._resources.pools, self.devices.members, strict=True):
+                pool.clear()
+                device.close()
 
-    def _choose_plan(self, task: Task) -> CachedPlan:
-        plan = self.fleet.plan(task.program, task.scalars)
-        if len(plan.schedule.alternatives) > 1:
-            device = choose_device(plan.schedule, task, self.fleet.devices, self._dispatcher)
-            if device not in plan.schedule.team:
-                return self.fleet.plan(task.program, task.scalars, only=device)
-        return plan
-
-    def _inspector(self, task: Task, plan: CachedPlan) -> Callable[[], Plan]:
-        """Builds the plan as things stand now, without keeping the operands alive."""
-        fleet = self.fleet
-        state = snapshot(residents_among(task.homes), range(len(fleet.devices)))
-        return partial(Plan, plan.schedule, task.scalars, partial(lower, plan.schedule, *state), lambda: fleet.machine)
-
-
-class _Runner:
-    def __init__(self, fleet: Fleet, crew: Crew, staging: Staging, progress: Progress | None) -> None:
-        self._fleet, self._crew, self._staging, self._progress = fleet, crew, staging, progress
-
-    def run(self, ticket: Ticket) -> object:
-        ticket.job._raise_if_aborted()
-        schedule, devices = ticket.plan.schedule, self._fleet.devices
-        if any(devices[d].failure or devices[d].budget < schedule.targets[d].budget for d in schedule.team):
-            return self._plan_again(ticket)
-        attempt = Attempt(ticket, self._fleet)
-        flops = sum(step.flops for step in schedule.graph.steps) if self._progress else 0
-        try:
-            with self._progress(flops) if self._progress else nullcontext(lambda _: None) as advance:
-                return attempt.run(self._crew, self._staging, advance)
-        except DeviceFaultError as fault:
-            return self._recover(ticket, attempt, fault)
-
-    def _recover(self, ticket: Ticket, attempt: Attempt, fault: DeviceFaultError) -> object:
-        device = fault.device
-        ticket.failed_allocations += fault.out_of_memory
-        if fault.out_of_memory and ticket.failed_allocations <= _ALLOCATION_RETRIES:
-            budget = max(attempt.peak_memory[device.index] // 2, ticket.plan.schedule.least_memory)
-            ticket.budgets[device.index] = budget = min(budget, device.budget)
-            device.pool.clear()
-            if budget >= _LASTING_SHORTAGE:
-                device.budget = budget
-                self._fleet.forget_plans()
-        else:
-            for resident in self._fleet.residents():  # its context cannot be trusted, even to hand them back
-                resident.lose_device(device.index)
-            self._fleet.retire(fault)
-        outputs = {claim.matrix for claim in ticket.task.claims if claim.writes}
-        ticket.partly_written |= not outputs.isdisjoint(attempt.overwritten)
-        written = "out was partly written" if ticket.partly_written else "out was not written"
-        if not attempt.can_replay():
-            raise DeviceError(f"{fault}; {written}, and the job cannot safely be run again") from fault
-        try:
-            return self._plan_again(ticket)
-        except (DeviceError, ValueError) as error:
-            raise DeviceError(f"{fault}; {written}, and the job cannot go on elsewhere: {error}") from fault
-
-    def _plan_again(self, ticket: Ticket) -> object:
-        budgets = {d.index: min(d.budget, ticket.budgets.get(d.index, d.budget)) for d in self._fleet.devices}
-        ticket.plan = self._fleet.plan(ticket.task.program, ticket.task.scalars, budgets=budgets)
-        return RETRY
+    def _planned(self, bound: BoundProgram, gates: Sequence[cl.Event]) -> Submission:
+        self.check_usable()
+        plan = self._plans.get(bound.program, bound.scalars)
+        job = Submission(bound, plan, gates if gates and gate_state(gates) != "open" else ())
+        if (backlog := self._dispatcher.backlog) and len(plan.schedule.alternatives) > 1:
+            earlier = self._dispatcher.predecessors(memory_uses(job)) if plan.residents else []
+            device = choose_device(job, earlier, self.devices.members, backlog)
+            if device not in plan.team:
+                job.plan = self._plans.get(bound.program, bound.scalars, only=device)
+        return job
 
 
 @atexit.register

@@ -12,7 +12,7 @@ from blasgraph.bench.peers.cublas import Cublas, CublasXt, load_cublas
 from blasgraph.bench.peers.host import NumPy
 from blasgraph.bench.peers.pytorch import PyTorch, Torch
 from blasgraph.bench.runner import Bench
-from blasgraph.scheduler.runtime.discovery import select_devices
+from blasgraph.scheduler.runtime.devices.discovery import select_devices
 from tests.cli.fake_cuda import FakeCublas, FakeTorch
 
 SIZE = 37, 22, 13

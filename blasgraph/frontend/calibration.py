@@ -1,0 +1,92 @@
+"""Measures a device's rates by running small jobs on it."""
+
+import statistics
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from blasgraph import lazy
+from blasgraph.frontend.binding import Binding
+from blasgraph.frontend.op import Op
+from blasgraph.scheduler.analysis.trace import Span, Trace
+from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
+from blasgraph.scheduler.runtime.devices.rates import Rates
+from blasgraph.scheduler.runtime.engine import Engine
+from blasgraph.scheduler.units import MiB
+
+_LONG_ENOUGH_SECONDS = 0.02
+_HOST_COPY_RUNS = 6
+_SIDES = (512, 1024, 2048, 4096)
+_COPIED_COLS = 4 * _SIDES[-1]
+
+
+def calibrate(device: Device) -> Rates:
+    trials = _Trials(device)
+    try:
+        tflops = {name: trials.tflops(name) / device.compute_units for name in device.precisions}
+        link, host_copy = trials.link_gb_s(), trials.host_copy_gb_s()
+    finally:
+        trials.engine.close()
+    return {"float64": tflops["float32"]} | tflops | {"link_gb_s": link, "host_copy_gb_s": host_copy}
+
+
+class _Trials:
+    """A private engine on the device, so that the caller's jobs, tile and memory limit play no part.
+
+    It runs only packed products, so it builds no kernels that a first job would not have built anyway.
+    """
+
+    def __init__(self, device: Device) -> None:
+        twin = Device(0, device.handle, None, device.memory // 4, in_place=False)  # or there would be no copies to time
+        self._copied_rows = 512 if device.is_cpu else 16384
+        self.engine = Engine(DeviceSet([twin], calibrate), "compute-units", _SIDES[-1])
+
+    def tflops(self, precision: str) -> float:
+        for side in _SIDES:
+            factor = _random_matrix(side, side, precision)
+            op = lazy.gemm(factor, factor)
+            seconds = min(sum(_seconds(span) for span in self._trace(op).spans if span.is_step) for _ in range(2))
+            if seconds > _LONG_ENOUGH_SECONDS:
+                break
+        return 2 * side**3 / seconds / 1e12
+
+    def link_gb_s(self) -> float:
+        """For tiles of a wider array, with both directions in use. One contiguous copy alone would be faster."""
+        pinned = self.engine.allocate_pinned(128 * MiB).view(np.float32)
+        pinned[:] = 0
+        op = _thin_update(pinned.reshape(-1, _COPIED_COLS))
+        return max(_rate_of_largest_transfers(self._trace(op)) for _ in range(3)) / 1e9
+
+    def host_copy_gb_s(self) -> float:
+        """From end to end, in both directions together. The best run counts, since other programs only slow it."""
+        self.engine.pin_staging()
+        ordinary = np.zeros((self._copied_rows, _COPIED_COLS), np.float32)
+        op = _thin_update(ordinary)
+        return 2 * ordinary.nbytes / min(self._trace(op).makespan for _ in range(_HOST_COPY_RUNS)) / 1e9
+
+    def _trace(self, op: Op) -> Trace:
+        return self.engine.submit(Binding(op, self.engine)).trace
+
+
+def _random_matrix(rows: int, cols: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Windows on one random vector: zeros would run faster than real data, and random matrices are slow to make."""
+    values = np.random.default_rng(0).uniform(-1, 1, rows + cols - 1).astype(dtype)
+    return np.lib.stride_tricks.sliding_window_view(values, cols)
+
+
+def _thin_update(c: NDArray[Any]) -> Op:
+    """An op that does little but move `c` to the device and back."""
+    rows, cols = c.shape
+    return lazy.gemm(_random_matrix(rows, 32, c.dtype), _random_matrix(32, cols, c.dtype), beta=1, out=c)
+
+
+def _rate_of_largest_transfers(trace: Trace) -> float:
+    """In bytes a second. The thin factors are left out, since their spans are mostly the host's work."""
+    largest = max(span.nbytes for span in trace.spans)
+    return largest / statistics.median(_seconds(span) for span in trace.spans if span.nbytes == largest)
+
+
+def _seconds(span: Span) -> float:
+    return max(1e-9, span.end - span.start)

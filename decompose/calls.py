@@ -1,0 +1,98 @@
+"""A program's requests, restated on its named matrices, with the copies that overlapping arguments need."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from blasgraph.decompose.equations import Equations, copy
+from blasgraph.decompose.program import Layout, Program, Request, accesses, matrix_names
+from blasgraph.decompose.rect import Rect
+from blasgraph.decompose.step import Scalar, Step, Symbol
+from blasgraph.decompose.view import DType, View
+
+
+class Call(NamedTuple):
+    """Whole steps that share their cuts, and whose inputs do not overlap their output."""
+
+    steps: Equations
+    fenced: bool
+    """It meets an earlier call through an alias, so all that came before must first finish and be written back."""
+
+
+def resolve(program: Program) -> tuple[list[Call], dict[str, Layout]]:
+    """The calls, and their matrices: first the program's, in order, and then the temporaries."""
+    names = matrix_names(program)
+    was_read = {access.matrix for access in accesses(program) if access.reads}
+    matrices = {
+        name: layout if number in was_read or layout.resident else layout._replace(blank=True)
+        for number, (name, layout) in enumerate(zip(names, program.layouts, strict=True))
+    }
+    aliases: defaultdict[str, set[str]] = defaultdict(set)
+    for first, second in program.aliases:
+        aliases[names[first]].add(names[second])
+        aliases[names[second]].add(names[first])
+
+    calls: list[Call] = []
+    used: set[str] = set()
+    written: set[str] = set()
+    for index, request in enumerate(program.requests):
+        for steps in _separate(request, index, names, aliases, matrices):
+            reads, target = {view.matrix for step in steps for view in step.reads}, steps[0].c.matrix
+            fenced = bool(aliases[target] & used) or any(aliases[name] & written for name in reads)
+            if fenced:
+                used, written = set(), set()
+            used |= {*reads, target}
+            written.add(target)
+            calls.append(Call(steps, fenced))
+    return calls, matrices
+
+
+def new_temporary(matrices: dict[str, Layout], label: str, shape: tuple[int, int], dtype: DType) -> View:
+    name = f"{label}#{len(matrices)}"
+    matrices[name] = Layout(shape, dtype, "temporary", blank=True)
+    return View(name, Rect.whole(*shape), dtype)
+
+
+def _separate(
+    request: Request, index: int, names: list[str], aliases: Mapping[str, set[str]], matrices: dict[str, Layout]
+) -> Iterator[Equations]:
+    """A copy of each input that overlaps the output, then the request itself, reading those copies."""
+    formula = request.formula
+    if not formula.equations:
+        return
+    first = formula.equations[0]
+    arguments = {
+        argument: View(names[matrix], rect, first.dtype, transposed)
+        for argument, matrix, (rect, transposed) in zip(
+            formula.arguments, request.matrices, request.windows, strict=True
+        )
+    }
+    out = arguments[first.c.matrix]
+    copies: dict[View, View] = {}
+    for name in sorted({view.matrix for view in first.reads} - {first.c.matrix}):
+        source = arguments[name]
+        in_place = first.kind.striped and first.c_in is not None and name == first.c_in.matrix and source == out
+        overlap = source.matrix == out.matrix and source.rect.overlaps(out.rect)
+        if (overlap and not in_place) or source.matrix in aliases[out.matrix]:
+            stored = source._replace(transposed=False)
+            if stored not in copies:
+                copies[stored] = new_temporary(matrices, "copy", stored.shape, stored.dtype)
+                yield copy(stored, copies[stored])
+            arguments[name] = copies[stored]._replace(transposed=source.transposed)
+    yield tuple(_along_rows(_substitute(step, arguments, index)) for step in formula.equations)
+
+
+def _substitute(step: Step, arguments: dict[str, View], request: int) -> Step:
+    def scalar(value: Scalar) -> Scalar:
+        return value._replace(request=request) if isinstance(value, Symbol) else value
+
+    placed = step.with_views(lambda view: view.onto(arguments[view.matrix]))
+    return placed._replace(alpha=scalar(step.alpha), beta=scalar(step.beta))
+
+
+def _along_rows(step: Step) -> Step:
+    """Transpose the whole equation where that lets kernels write C in the order it is stored."""
+    if not step.c.transposed or not (step.kind.multiplies or step.kind.elementwise):
+        return step
+    turned = step.with_views(lambda view: view.T)
+    return turned._replace(inputs=turned.inputs[::-1]) if step.kind.multiplies else turned

@@ -1,0 +1,26 @@
+"""Where the axes of a step are cut."""
+
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from blasgraph.decompose.view import Interval
+
+Lengths = tuple[int, ...]
+
+
+class Cuts(NamedTuple):
+    """The lengths into which a step's three axes are cut. The two axes of a structured view must be cut alike."""
+
+    m: Lengths
+    n: Lengths
+    k: Lengths
+
+
+def cut(length: int, tile: int) -> Lengths:
+    """Whole tiles, then the remainder."""
+    whole, rest = divmod(length, tile)
+    return (tile,) * whole + ((rest,) if rest else ())
+
+
+def intervals(lengths: Lengths) -> list[Interval]:
+    return list(pairwise(accumulate(lengths, initial=0)))

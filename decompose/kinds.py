@@ -1,0 +1,162 @@
+"""The kinds of step: their splitting rules, and at the end the table that describes each."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from blasgraph.decompose.cuts import Cuts, intervals
+from blasgraph.decompose.step import Kind, Step
+from blasgraph.decompose.view import Interval, View
+
+
+def product_kind(c: View) -> Kind:
+    return GEMM if c.structure == "general" else SYRK
+
+
+def _split_product(step: Step, cuts: Cuts) -> Iterator[Step]:
+    # C[i,j] = alpha A[i,0] B[0,j] + beta C[i,j], then C[i,j] += alpha A[i,p] B[p,j] for each later p.
+    # A mirrored factor (SYMM) hands out mirrored blocks. A triangular C (SYRK) is GEMMs off its diagonal.
+    a, b = step.inputs
+    depths = intervals(cuts.k)
+    a_panels = {rows: [a.block(rows, depth) for depth in depths] for rows in intervals(cuts.m)}
+    b_panels = {cols: [b.block(depth, cols) for depth in depths] for cols in intervals(cuts.n)}
+    for rows, cols, c_in, c in _output_blocks(step, cuts):
+        kind, beta = product_kind(c), step.beta
+        for factors in zip(a_panels[rows], b_panels[cols], strict=True):
+            yield Step(kind, factors, c_in, c, step.alpha, beta)
+            beta, c_in = 1, c
+
+
+def _split_trsm(step: Step, cuts: Cuts) -> Iterator[Step]:
+    # X[p] = alpha A[p,p]⁻¹ B[p];   X[q] = alpha B[q] - A[q,p] X[p];   X[q] = A[q,q]⁻¹ X[q]
+    # The update takes alpha as its beta. Folding it in as -1/alpha would overflow.
+    if len(cuts.n) > 1:
+        yield from _split_stripes(step, cuts)
+    elif len(cuts.m) == 1:
+        yield step
+    else:
+        p, q, coupling, update_cuts = _halve(step, cuts)
+        yield from p.step.split(p.cuts)
+        yield from Step(GEMM, (coupling, p.step.c), q.step.c_in, q.step.c, -1, step.alpha).split(update_cuts)
+        yield from q.step._replace(alpha=1, c_in=q.step.c).split(q.cuts)
+
+
+def _split_trmm(step: Step, cuts: Cuts) -> Iterator[Step]:
+    # X[q] = alpha A[q,q] B[q];   X[q] += alpha A[q,p] B[p];   X[p] = alpha A[p,p] B[p]
+    # In this order, X may be B: nothing is overwritten before it is read.
+    if len(cuts.n) > 1:
+        yield from _split_stripes(step, cuts)
+    elif len(cuts.m) == 1:
+        yield step
+    else:
+        p, q, coupling, update_cuts = _halve(step, cuts)
+        assert p.step.c_in is not None
+        yield from q.step.split(q.cuts)
+        yield from Step(GEMM, (coupling, p.step.c_in), q.step.c, q.step.c, step.alpha, 1).split(update_cuts)
+        yield from p.step.split(p.cuts)
+
+
+def _split_stripes(step: Step, cuts: Cuts) -> Iterator[Step]:
+    # Columns of B do not affect each other.
+    for _, _, c_in, c in _output_blocks(step, cuts._replace(m=(sum(cuts.m),))):
+        yield from step._replace(c_in=c_in, c=c).split(cuts._replace(n=(c.shape[1],)))
+
+
+def _split_elementwise(step: Step, cuts: Cuts) -> Iterator[Step]:
+    for rows, cols, c_in, c in _output_blocks(step, cuts):
+        yield step._replace(inputs=tuple(view.block(rows, cols) for view in step.inputs), c_in=c_in, c=c)
+
+
+def _split_norm(step: Step, cuts: Cuts) -> Iterator[Step]:
+    # The length of a row is that of [its next block, the length so far].
+    (a,) = step.inputs
+    for rows, _, c_in, c in _output_blocks(step, cuts):
+        for depth in intervals(cuts.k):
+            yield step._replace(inputs=(a.block(rows, depth),), beta=0 if c_in is None else 1, c_in=c_in, c=c)
+            c_in = c
+
+
+def _split_diagonal(step: Step, cuts: Cuts) -> Iterator[Step]:
+    (a,) = step.inputs
+    for rows, _, _, c in _output_blocks(step, cuts):
+        yield step._replace(inputs=(a.block(rows, rows),), c=c)
+
+
+def spread_depth(step: Step, depths: Sequence[int], partials: Sequence[View]) -> tuple[list[Step], list[Step]]:
+    """A product as independent products over parts of K, and the sums that join them in a fixed order.
+
+    The first goes into C and carries beta. Each of the others goes into one of `partials`, shaped like C.
+    """
+    (a, b), (m, n) = step.inputs, step.c.shape
+    products, sums = [], []
+    for depth, target in zip(intervals(tuple(depths)), (step.c, *partials), strict=True):
+        part = step._replace(inputs=(a.block((0, m), depth), b.block(depth, (0, n))))
+        if target is step.c:
+            products.append(part)
+        else:
+            products.append(part._replace(beta=0, c_in=None, c=target))
+            sums.append(Step(SCALE, (target.general(),), step.c, step.c, 1, 1))
+    return products, sums
+
+
+def _output_blocks(step: Step, cuts: Cuts) -> Iterator[tuple[Interval, Interval, View | None, View]]:
+    columns = intervals(cuts.n)
+    for rows in intervals(cuts.m):
+        for cols in columns:
+            if step.c.stores(rows, cols):
+                yield rows, cols, step.c_in and step.c_in.block(rows, cols), step.c.block(rows, cols)
+
+
+class _Half(NamedTuple):
+    step: Step
+    cuts: Cuts
+
+
+def _halve(step: Step, cuts: Cuts) -> tuple[_Half, _Half, View, Cuts]:
+    """Cut a TRMM or TRSM in two: p, which stands alone; q, which also needs p; A[q,p]; and the cuts of that update."""
+    a, b = step.reads
+    middle = len(cuts.m) // 2
+    top, bottom = cuts.m[:middle], cuts.m[middle:]
+    rows = intervals((sum(top), sum(bottom)))
+    cols = (0, cuts.n[0])
+    halves = [
+        _Half(
+            step._replace(inputs=(a.block(span, span),), c_in=b.block(span, cols), c=step.c.block(span, cols)),
+            Cuts(lengths, cuts.n, lengths),
+        )
+        for span, lengths in zip(rows, (top, bottom), strict=True)
+    ]
+    p, q = (0, 1) if a.lower else (1, 0)
+    return halves[p], halves[q], a.block(rows[q], rows[p]), Cuts(halves[q].cuts.m, cuts.n, halves[p].cuts.m)
+
+
+def _one_step(m: int, k: int) -> int:
+    return 1
+
+
+def _along_k(m: int, k: int) -> int:
+    return k
+
+
+def _over_a_triangle(m: int, k: int) -> int:
+    return m * (m + 1) // 2
+
+
+def _gemm_flops(m: int, n: int, k: int) -> int:
+    return 2 * m * n * k
+
+
+def _syrk_flops(m: int, n: int, k: int) -> int:
+    return m * (n + 1) * k
+
+
+def _triangle_flops(m: int, n: int, k: int) -> int:
+    return m * n * k
+
+
+GEMM = Kind("gemm", "{0} {1}{kept}", _split_product, _along_k, _gemm_flops, multiplies=True)
+SYRK = Kind("syrk", "triangle({0} {1}){kept}", _split_product, _along_k, _syrk_flops, multiplies=True)
+TRMM = Kind("trmm", "triangle({0}) {c_in}", _split_trmm, _over_a_triangle, _triangle_flops, striped=True)
+TRSM = Kind("trsm", "triangle({0})⁻¹ {c_in}", _split_trsm, _over_a_triangle, _triangle_flops, striped=True)
+SCALE = Kind("scale", "{0}{kept}", _split_elementwise, _one_step, elementwise=True)  # with one input, or none
+NORM = Kind("norm", "norm({0}){kept}", _split_norm, _along_k)  # of each row
+DIAGONAL = Kind("diagonal", "diagonal({0})", _split_diagonal, _one_step)

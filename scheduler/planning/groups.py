@@ -1,0 +1,54 @@
+"""Calls, split into the steps of one graph. A group remembers which nodes came from which call."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from blasgraph.decompose.calls import Call, new_temporary
+from blasgraph.decompose.cuts import cut
+from blasgraph.decompose.graph import TaskGraph
+from blasgraph.decompose.kinds import spread_depth
+from blasgraph.decompose.program import Layout
+from blasgraph.decompose.step import Step
+from blasgraph.scheduler.planning.estimate import spreads_depth
+from blasgraph.scheduler.planning.shares import apportion
+from blasgraph.scheduler.planning.targets import Target
+from blasgraph.scheduler.planning.tiling import Division, cuts_for
+
+
+class StepGroup(NamedTuple):
+    nodes: range
+    striped: bool
+    """Its independent pieces are whole columns of C, not single tiles."""
+    team: tuple[int, ...]
+    """The devices to share it among."""
+    movable: bool = False
+    """It is meant for one device, which may be any in `team`."""
+
+
+def add_call(
+    graph: TaskGraph, call: Call, division: Division, targets: Sequence[Target], matrices: dict[str, Layout]
+) -> list[StepGroup]:
+    def add(steps: Sequence[Step], team: tuple[int, ...]) -> StepGroup:
+        nodes = graph.extend(piece for step in steps for piece in step.split(cuts_for(step, division.tile)))
+        return StepGroup(nodes, call.steps[0].kind.striped, team)
+
+    if call.fenced:
+        graph.fence()
+    if not spreads_depth(call, division.tile, len(division.team)):
+        return [add(call.steps, division.team)]
+
+    first = call.steps[0]
+    weights = {device: targets[device].model.rate(first.dtype) for device in division.team}
+    depths = apportion(cut(first.shape[2], division.tile[2]), weights)
+    products: list[list[Step]] = []
+    sums: list[Step] = []
+    for step in call.steps:
+        if step.kind.multiplies:
+            partials = [new_temporary(matrices, "partial", step.c.shape, step.dtype) for _ in range(len(depths) - 1)]
+            parts, joins = spread_depth(step, [int(depth) for depth in depths.values()], [*map(step.c.onto, partials)])
+            products.append(parts)
+            sums += joins
+        else:
+            sums.append(step)
+    chains = [add(parts, (device,)) for device, parts in zip(depths, zip(*products, strict=True), strict=True)]
+    return [*chains, add(sums, chains[0].team)] if sums else chains

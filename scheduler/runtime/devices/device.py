@@ -1,0 +1,153 @@
+"""An opened device: its context, queues and kernels."""
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.decompose.program import ALIGNMENT
+from blasgraph.decompose.view import DType
+from blasgraph.kernels import Footprint, KernelError, Kernels, is_memory_shortage, load_kernels, suitable_families
+from blasgraph.scheduler.errors import DeviceError
+from blasgraph.scheduler.machines.machine import DeviceModel
+from blasgraph.scheduler.memory.commands import QUEUES
+from blasgraph.scheduler.planning.targets import USABLE_MEMORY
+from blasgraph.scheduler.runtime.devices.discovery import is_cpu
+from blasgraph.scheduler.runtime.hook import perform
+from blasgraph.scheduler.units import GiB
+
+DRIVER_ERRORS = (cl.Error, KernelError)
+
+_USABLE_HOST_MEMORY = 0.5
+"""The host's memory also holds the operands."""
+
+_APPLE_TICK_NANOSECONDS = 125 / 3
+"""On its own chips, Apple's driver reports the ticks of a 24 MHz clock where OpenCL asks for nanoseconds."""
+
+
+class DeviceFaultError(DeviceError):
+    """One device failed. The scheduler may yet finish the job without it."""
+
+    def __init__(self, device: "Device", doing: str, cause: BaseException) -> None:
+        super().__init__(f"device {device.index} ({device.name}) failed {doing}: {cause}")
+        self.device = device
+        self.out_of_memory = is_memory_shortage(cause)
+        self.__cause__ = cause
+
+
+class Device:
+    def __init__(
+        self, index: int, handle: cl.Device, context: cl.Context | None, budget: int, *, in_place: bool = True
+    ) -> None:
+        """Without `in_place`, even a CPU gets copies of the host's arrays."""
+        self.index, self.handle, self.budget = index, handle, budget
+        self.name = handle.name.strip()
+        self.compute_units = handle.max_compute_units
+        self.memory = handle.global_mem_size
+        self.largest_buffer = handle.max_mem_alloc_size
+        self.precisions = ("float32", "float64") if "cl_khr_fp64" in handle.extensions.split() else ("float32",)
+        self.model_name = f"{handle.platform.name} / {self.name} / {handle.driver_version}"
+        self.tick_seconds = tick_seconds(handle)
+        self.failure: str | None = None
+        """Why it was retired."""
+        self.context = context or cl.Context([handle])
+        # Ours even in a caller's context, so that they are in order and give timestamps.
+        self.queues = {name: timed_queue(self.context, handle) for name in QUEUES}
+        self.untimed_queue = cl.CommandQueue(self.context, handle)
+        """For small jobs that nobody traces. Timestamps cost NVIDIA's driver some 5 µs a command."""
+        self.is_cpu = is_cpu(handle)
+        self.shares_host_memory = (
+            in_place and self.is_cpu and perform("share memory", self, _uses_host_memory, self.untimed_queue)
+        )
+        self._kernels: dict[DType, Kernels] = {}
+        self._loading = threading.Lock()
+
+    def kernels(self, dtype: DType) -> Kernels:
+        if dtype not in self._kernels:
+            with self._loading:
+                if dtype not in self._kernels:
+                    self._kernels[dtype] = perform("build", self, load_kernels, self.context, self.handle, dtype)
+        return self._kernels[dtype]
+
+    def footprint(self, dtype: DType) -> Footprint:
+        try:
+            return self.kernels(dtype).footprint
+        except DRIVER_ERRORS as error:
+            raise DeviceFaultError(self, f"to build its {dtype} kernels", error) from error
+
+    def guess_model(self) -> DeviceModel:
+        """Rates typical of its kind, which are good enough to choose tiles for devices that are all alike."""
+        if self.is_cpu:
+            per_unit = {"float32": 0.06, "float64": 0.03}
+        elif "tensor" in suitable_families(self.handle):
+            per_unit = {"float32": 0.4, "float64": 0.4}
+        else:
+            per_unit = {"float32": 0.2, "float64": 0.03}
+        return self.model(per_unit, link_gb_s=10 if self.is_cpu else 40)
+
+    def model(self, tflops_per_unit: dict[str, float], link_gb_s: float) -> DeviceModel:
+        return DeviceModel(
+            name=self.name,
+            compute_units=self.compute_units,
+            memory_gib=self.memory / GiB,
+            link_gb_s=link_gb_s,
+            tflops={name: tflops_per_unit[name] * self.compute_units for name in self.precisions},
+            shares_host_memory=self.shares_host_memory,
+        )
+
+    def close(self) -> None:
+        """Let go of the driver's objects, even if the caller keeps the scheduler."""
+        self.queues.clear()
+        self._kernels.clear()
+        del self.context, self.untimed_queue
+
+
+def timed_queue(context: cl.Context, handle: cl.Device) -> cl.CommandQueue:
+    return cl.CommandQueue(context, handle, cl.command_queue_properties.PROFILING_ENABLE)
+
+
+def tick_seconds(handle: cl.Device) -> float:
+    """The unit of its events' times."""
+    return 1e-9 * (_APPLE_TICK_NANOSECONDS if handle.platform.name == handle.vendor == "Apple" else 1)
+
+
+def open_devices(chosen: Sequence[cl.Device | cl.CommandQueue], memory_limit: int | None) -> list[Device]:
+    handles = [item.device if isinstance(item, cl.CommandQueue) else item for item in chosen]
+    devices = []
+    for index, (item, handle, budget) in enumerate(zip(chosen, handles, budgets(handles, memory_limit), strict=True)):
+        try:
+            devices.append(Device(index, handle, _context_of(item), budget))
+        except cl.Error as error:
+            raise DeviceError(f"device {index} ({handle.name.strip()}) cannot be opened: {error}") from error
+    return devices
+
+
+def budgets(handles: Sequence[cl.Device], memory_limit: int | None) -> list[int]:
+    """The bytes that jobs may take on each. By default, devices that have the same memory divide it."""
+    if memory_limit is not None:
+        return [min(memory_limit, handle.global_mem_size) for handle in handles]
+    memories = ["host" if is_cpu(handle) or handle.host_unified_memory else handle.int_ptr for handle in handles]
+    sharers = Counter(memories)
+    return [
+        int(handle.global_mem_size * (_USABLE_HOST_MEMORY if memory == "host" else USABLE_MEMORY) / sharers[memory])
+        for handle, memory in zip(handles, memories, strict=True)
+    ]
+
+
+def _context_of(item: cl.Device | cl.CommandQueue) -> cl.Context | None:
+    try:
+        return item.context if isinstance(item, cl.CommandQueue) else None
+    except cl.LogicError:  # Intel's runtime disowns a context once only its queues hold it, so nothing else is in it
+        return None
+
+
+def _uses_host_memory(queue: cl.CommandQueue) -> bool:
+    """OpenCL lets a driver work on a copy of a `USE_HOST_PTR` buffer, as some do if it is not aligned to a page."""
+    memory = np.zeros(256, np.uint8)
+    start = (ALIGNMENT - memory.ctypes.data) % (2 * ALIGNMENT)  # no better aligned than it has to be
+    window = memory[start : start + 64]
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=window)
+    cl.enqueue_fill_buffer(queue, buffer, np.ones(1, np.uint8), 0, window.size).wait()
+    return bool(window.all())

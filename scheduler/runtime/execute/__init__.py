@@ -1,0 +1,1 @@
+"""From commands to driver calls."""

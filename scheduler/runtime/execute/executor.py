@@ -1,0 +1,194 @@
+"""Runs prepared commands on real devices, with one job's buffers, scalars and storages.
+
+Within a device a dependency is an event in a wait list, so the host runs ahead and kernels follow back to back.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from time import perf_counter
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from blasgraph.scheduler.memory.commands import Compute, Pack, Release, Transfer, Wait
+from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.execute.job_threads import JobThreads
+from blasgraph.scheduler.runtime.execute.parameters import Values
+from blasgraph.scheduler.runtime.execute.prepared import Lane, PreparedCommands
+from blasgraph.scheduler.runtime.execute.staged import RingTransfers, SmallTransfers
+from blasgraph.scheduler.runtime.execute.status import CommandStatus
+from blasgraph.scheduler.runtime.execute.transfers import Transfers
+from blasgraph.scheduler.runtime.hook import perform
+from blasgraph.scheduler.runtime.storage.interface import Storage
+from blasgraph.scheduler.runtime.storage.pool import BufferPool
+from blasgraph.scheduler.runtime.storage.residents import Residents
+from blasgraph.scheduler.runtime.storage.staging import Staging
+from blasgraph.scheduler.runtime.threads import WorkerPool
+
+Advance = Callable[[int], None]
+"""Is told the flops of each step when it is enqueued."""
+
+LastEvents = Mapping[str, cl.Event]
+"""A job's last event on each queue that it uses."""
+
+
+class Resources(NamedTuple):
+    """What all of a scheduler's jobs draw on."""
+
+    devices: Sequence[Device]
+    pools: Sequence[BufferPool]
+    residents: Residents
+    staging: Staging
+    workers: WorkerPool
+
+
+class Execution:
+    """Errors are collected in `status.errors`, not raised."""
+
+    __slots__ = "_advance", "_queues", "_resources", "_threads", "prepared", "status", "transfers", "values"
+
+    def __init__(
+        self, prepared: PreparedCommands, resources: Resources, values: Values, timed: bool, advance: Advance | None
+    ) -> None:
+        self.prepared, self.values, self._resources, self._advance = prepared, values, resources, advance
+        self._queues = prepared.queues if timed else prepared.untimed_queues
+        self.status = CommandStatus(prepared)
+        self.transfers: Transfers | None = None
+        self._threads = None if prepared.is_small else JobThreads(self.status)
+
+    def issue(self, storages: Mapping[str, Storage], behind: LastEvents | None = None) -> None:
+        """Do all that the host has to. The commands follow those of the job that they are `behind`."""
+        prepared, threads = self.prepared, self._threads
+        if prepared.has_transfers:
+            context = prepared, storages, self._queues, self.values, self.status, self._resources.staging
+            self.transfers = RingTransfers(*context, threads) if threads else SmallTransfers(*context)
+        if prepared.command_list.borrowed:
+            self._borrow_buffers(storages)
+        if behind:
+            self._follow(behind)
+        self._take_buffers(None)
+        if threads:
+            for lane in prepared.lanes[1:]:
+                threads.start(self._resources.workers, lane[0][0], partial(self._run_lane, lane))
+        self._run_lane(prepared.lanes[0])
+        if threads:
+            threads.join()
+
+    def flush(self) -> None:
+        """Set the device going on an issued job that nobody is about to wait for."""
+        if self.prepared.is_on_one_queue:
+            try:
+                self._queues[0].flush()
+            except cl.Error as error:
+                self.status.fail(0, error)
+
+    def last_events(self) -> LastEvents:
+        return {name: self.status.events[index][-1] for name, index in self.prepared.last_on_queue.items()}
+
+    def has_succeeded(self) -> bool:
+        """It does not wait. So the host must still wait for something before it relies on the results."""
+        try:
+            return not any(event.command_execution_status for events in self.status.events for event in events)
+        except cl.Error:
+            return False
+
+    @property
+    def is_timed(self) -> bool:
+        return self._queues is self.prepared.queues
+
+    def drain(self) -> None:
+        """Wait until no queue is doing anything more for the job. That brings to light commands that failed."""
+        status, devices = self.status, self.prepared.devices
+        if status.errors:  # a launch that failed half way has left kernels whose events we never got
+            used = [devices[device] for device in self.prepared.used_devices]
+            queues = [queue for device in used for queue in (*device.queues.values(), device.untimed_queue)]
+            for queue in *queues, *(self.transfers.on_device.values() if self.transfers else ()):
+                with suppress(cl.Error):
+                    queue.finish()
+        for index in range(len(status.events)):
+            status.await_events(index)
+
+    def _run_lane(self, lane: Lane) -> None:
+        prepared, status, index = self.prepared, self.status, 0
+        try:
+            for index, awaited in lane:
+                if awaited is not None:
+                    self._lend_core([awaited])
+                    status.await_finished([awaited])
+                if status.errors:
+                    return
+                command = prepared.commands[index]
+                if self.transfers and isinstance(command, Transfer):
+                    self.transfers.issue(index)
+                elif isinstance(command, _HOST_WAITS):
+                    self._wait_on_host(index, command)
+                else:
+                    self._launch(index)
+            if len(prepared.lanes) > 1:
+                self._lend_core(index for index, _ in lane)
+        except BaseException as error:
+            status.fail(index, error)
+
+    def _launch(self, index: int) -> None:
+        prepared, status, queue = self.prepared, self.status, self._queues[index]
+        command, enqueue = prepared.commands[index], prepared.enqueuers[index] or prepared.prepare(index)
+        wait_for = status.wait_list(index)
+        status.started[index] = perf_counter()
+        status.events[index] = perform(
+            "launch", prepared.devices[command.device], enqueue, queue, self.values, wait_for
+        )
+        if not prepared.is_on_one_queue:
+            queue.flush()  # other queues are about to wait for it
+        status.mark_issued(index)
+        if self._advance and isinstance(command, Compute):
+            self._advance(prepared.schedule.graph.steps[command.node].flops)
+
+    def _wait_on_host(self, index: int, command: Release | Wait) -> None:
+        self.status.await_finished(command.after)
+        if isinstance(command, Release):
+            buffer, self.values[command.buffer] = self.values[command.buffer], None
+            self._resources.pools[command.device].write_off(buffer.size)
+            buffer.release()  # at once, although a resident matrix may still name it
+            self._take_buffers(index)
+            self.status.check()
+        self.status.mark_issued(index)
+
+    def _take_buffers(self, release: int | None) -> None:
+        """Those that a `Release` has made room for, or with None those that fit from the start."""
+        values, pools = self.values, self._resources.pools
+        for number, device, nbytes in self.prepared.buffers_after.get(release, ()):
+            if values[number] is None:
+                try:
+                    values[number] = pools[device].take(nbytes)
+                except cl.Error as error:
+                    self.status.stop(self.prepared.allocation_fault(device, error, release or 0))
+                    return
+
+    def _borrow_buffers(self, storages: Mapping[str, Storage]) -> None:
+        command_list = self.prepared.command_list
+        for number, name in command_list.borrowed.items():
+            device = command_list.buffers[number].device
+            try:
+                self.values[number] = storages[name].as_buffer(self.prepared.devices[device])
+            except cl.Error as error:
+                self.status.stop(self.prepared.allocation_fault(device, error, 0))
+
+    def _follow(self, behind: LastEvents) -> None:
+        for name, index in self.prepared.last_on_queue.items():
+            if len(behind) > 1 or name not in behind:  # else the queue's own order does it
+                try:
+                    cl.enqueue_barrier(self._queues[index], wait_for=list(behind.values()))
+                except cl.Error as error:
+                    self.status.fail(0, error)
+
+    def _lend_core(self, indices: Iterable[int]) -> None:
+        """Intel's CPU runtime leaves one core to a thread that waits for a kernel, if the kernel can start by then."""
+        for index in indices:
+            command = self.prepared.commands[index]
+            device = self.prepared.devices[command.device]
+            if device.is_cpu and device.compute_units > 1 and isinstance(command, Compute | Pack):
+                self.status.await_finished([*command.after, index])
+
+
+_HOST_WAITS = Release, Wait

@@ -1,0 +1,91 @@
+"""Turns the commands that stay on one device into driver calls, whose buffers and scalars each job fills in."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import pyopencl as cl
+
+from blasgraph.decompose.step import Scalar, Scalars, Step, Symbol, value_of
+from blasgraph.decompose.view import DType, View
+from blasgraph.kernels import Block, BufferParameter, Launch, Packed, PreparedLaunches, ScalarParameter
+from blasgraph.scheduler.memory.commands import Command, Compute, Copy, Fill, Pack, PlannedBuffer, Slot
+from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.execute.launches import StepArguments, launches_for
+from blasgraph.scheduler.runtime.storage.copies import Events, Rows, copy_on_device
+
+Values = list[Any]
+"""A job's buffers by number, and then its scalars. A buffer that does not exist at the moment is None."""
+
+Enqueue = Callable[[cl.CommandQueue, Values, Events], list[cl.Event]]
+
+
+class Parameters:
+    """Says where in a job's values each buffer and each scalar is."""
+
+    def __init__(self, steps: Sequence[Step], buffers: Sequence[PlannedBuffer]) -> None:
+        self._steps, self._buffers = steps, buffers
+        self._symbols: dict[tuple[Symbol, DType], int] = {}
+        for step in steps:
+            for scalar in step.alpha, step.beta:
+                if isinstance(scalar, Symbol):
+                    self._symbols.setdefault((scalar, step.dtype), len(buffers) + len(self._symbols))
+
+    def values(self, tiles: list[cl.Buffer], scalars: Scalars) -> Values:
+        """`tiles` are the first buffers. The job takes the others from the pools."""
+        values: Values = tiles + [None] * (len(self._buffers) - len(tiles))
+        for symbol, dtype in self._symbols:
+            values.append(dtype.type(value_of(symbol, scalars)))
+        return values
+
+    def prepare(self, command: Command, device: Device) -> Enqueue:
+        """This builds the kernels that the command needs."""
+        match command:
+            case Compute():
+                launches = self._step_launches(command, device)
+            case Pack(side=side, view=view):
+                source, target = self._block(command.source, view), self._buffer(command.target)
+                launches = device.kernels(view.dtype).pack(side, source, target)
+            case Fill(rect=rect, dtype=dtype):
+                launches = device.kernels(dtype).scale(0, None, 0, self._block(command.target, View("", rect, dtype)))
+            case Copy():
+                return partial(_copy, command)
+            case _:
+                raise NotImplementedError(f"{type(command).__name__} is not a command for one device's queue")
+        return PreparedLaunches(launches).enqueue
+
+    def _step_launches(self, command: Compute, device: Device) -> list[Launch]:
+        step = self._steps[command.node]
+        kernels, c = device.kernels(step.dtype), self._block(command.c, step.c)
+        inputs = tuple(
+            self._block(place, view) if isinstance(place, Slot) else Packed(self._buffer(place), step.shape[2])
+            for place, view in zip(command.inputs, step.inputs, strict=True)
+        )
+        alpha, beta = self._scalar(step.alpha, step.dtype), self._scalar(step.beta, step.dtype)
+        scratch = None if command.scratch is None else self._buffer(command.scratch)
+        launches = launches_for(step.kind, kernels, StepArguments(inputs, c, bool(step.c_in), alpha, beta, scratch))
+        if command.c_in is None or step.c_in is None:
+            return launches
+        return kernels.scale(1, self._block(command.c_in, step.c_in), 0, c) + launches
+
+    def _buffer(self, number: int) -> BufferParameter:
+        return BufferParameter(number, self._buffers[number].nbytes)
+
+    def _scalar(self, scalar: Scalar, dtype: DType) -> complex | ScalarParameter:
+        return ScalarParameter(self._symbols[scalar, dtype]) if isinstance(scalar, Symbol) else scalar
+
+    def _block(self, slot: Slot, view: View) -> Block:
+        extent, rect = slot.extent, view.rect
+        pitch = extent.right - extent.left
+        offset = (rect.top - extent.top) * pitch + rect.left - extent.left
+        strides = (1, pitch) if view.transposed else (pitch, 1)
+        buffer = self._buffer(slot.buffer)
+        return Block(buffer, offset, *view.shape, *strides, view.conjugated, view.structure, view.lower, view.unit)
+
+
+def _copy(command: Copy, queue: cl.CommandQueue, values: Values, wait_for: Events) -> list[cl.Event]:
+    target, source = (
+        Rows.of_tile(values[slot.buffer], slot, command.rect, command.dtype.itemsize)
+        for slot in (command.target, command.source)
+    )
+    return copy_on_device(queue, target, source, wait_for)

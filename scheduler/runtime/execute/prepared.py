@@ -1,0 +1,138 @@
+"""All that can be worked out about a command list before a job runs it. Many jobs share the result."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from blasgraph.scheduler.memory.commands import (
+    COMPUTE_QUEUES,
+    Command,
+    CommandList,
+    Compute,
+    Download,
+    Release,
+    Transfer,
+    Upload,
+    Wait,
+)
+from blasgraph.scheduler.planning.planner import Schedule
+from blasgraph.scheduler.runtime.devices.device import Device, DeviceFaultError
+from blasgraph.scheduler.runtime.execute.parameters import Enqueue, Parameters
+from blasgraph.scheduler.runtime.storage.staging import SMALL_JOB_BYTES, SMALL_JOB_COMMANDS
+
+AHEAD_SECONDS, AHEAD_COMMANDS = 0.2, 256
+"""How far the host may run ahead of a device. What is enqueued cannot be stopped."""
+
+TIMED_SECONDS = 0.02
+"""Work that takes this long tells how fast a device is. Shorter work may fit in a cache."""
+
+Lane = list[tuple[int, int | None]]
+"""The commands that one thread enqueues, in order. Each comes with an earlier one that must first finish, if the
+thread would otherwise be too far ahead."""
+
+
+class PreparedCommands:
+    def __init__(self, schedule: Schedule, command_list: CommandList, devices: Sequence[Device]) -> None:
+        self.schedule, self.command_list, self.devices = schedule, command_list, devices
+        self.commands = commands = command_list.commands
+        self.parameters = Parameters(schedule.graph.steps, command_list.buffers)
+        self.enqueuers: list[Enqueue | None] = [None] * len(commands)
+        """Each is made when it is first needed, so that a large job starts early."""
+        self.used_devices = sorted({command.device for command in commands})
+        self.has_transfers = any(isinstance(command, Transfer) for command in commands)
+        self.uses_storages = self.has_transfers or bool(command_list.borrowed)
+        self.is_small = len(commands) <= SMALL_JOB_COMMANDS and command_list.bytes_moved <= SMALL_JOB_BYTES
+        """Handing over between threads and between queues would cost it more than overlap could save."""
+        self.is_one_step = len(schedule.order) <= 1
+        uses_callers_buffers = any(layout.location == "device" for layout in schedule.matrices.values())
+        self.is_on_one_queue = self.is_small and len(self.used_devices) == 1 and not uses_callers_buffers
+        """The queue keeps its commands in order, so they need no wait lists."""
+        self.needs_no_host = len(self.used_devices) == 1 and not (
+            command_list.borrowed or any(isinstance(command, Transfer | Release | Wait) for command in commands)
+        )
+        """Once it is enqueued, one device can finish it alone."""
+
+        self.queue_names = [COMPUTE_QUEUES[0] if self.is_small else command.queue for command in commands]
+        self.queues = [devices[c.device].queues[name] for c, name in zip(commands, self.queue_names, strict=True)]
+        self.untimed_queues = self.queues
+        if self.is_small and schedule.seconds < TIMED_SECONDS:
+            self.untimed_queues = [devices[command.device].untimed_queue for command in commands]
+        self.last_on_queue = {name: index for index, name in enumerate(self.queue_names)}
+        self.lanes = [self._paced(indices) for indices in self._split_into_lanes()]
+        self.buffers_after: dict[int | None, list[tuple[int, int, int]]] = {}
+        """For each `Release`, and for None, the number, device and size of the buffers to take then."""
+        for number, (device, nbytes, release) in enumerate(command_list.buffers):
+            if number not in command_list.borrowed:
+                self.buffers_after.setdefault(release, []).append((number, device, nbytes))
+
+    def prepare(self, index: int) -> Enqueue:
+        command = self.commands[index]
+        enqueue = self.enqueuers[index] = self.parameters.prepare(command, self.devices[command.device])
+        return enqueue
+
+    @cached_property
+    def sharers(self) -> dict[int, list[int]]:
+        """For an upload, the later ones that are to share its staging copy."""
+        found = defaultdict(list)
+        for index, command in enumerate(self.commands):
+            if isinstance(command, Upload) and command.leader is not None:
+                found[command.leader].append(index)
+        return dict(found)
+
+    def writes_storage(self, command: Command) -> bool:
+        borrowed = self.command_list.borrowed
+        return isinstance(command, Download) or (isinstance(command, Compute) and command.c.buffer in borrowed)
+
+    def fault(self, index: int, cause: BaseException) -> DeviceFaultError:
+        """Names the step that a failed command served."""
+        command = self.commands[index]
+        steps = (c.node for c in self.commands[index:] if isinstance(c, Compute) and c.device == command.device)
+        if isinstance(command, Compute):
+            doing = f"in step {command.node} ({self.schedule.graph.steps[command.node].kind.name})"
+        elif (node := next(steps, None)) is None:
+            doing = f"in the {command.kind} after its last step"
+        else:
+            doing = f"in the {command.kind} before step {node}"
+        return DeviceFaultError(self.devices[command.device], doing, cause)
+
+    def allocation_fault(self, device: int, cause: BaseException, since: int) -> DeviceFaultError:
+        fault = self.fault(
+            next(i for i in range(since, len(self.commands)) if self.commands[i].device == device), cause
+        )
+        fault.out_of_memory = True
+        return fault
+
+    def _split_into_lanes(self) -> Iterable[Sequence[int]]:
+        """Each device has a lane for uploads, one for kernels and one for downloads, so that none holds up another.
+
+        Every wait points backwards, so one lane will do where there is nothing to overlap.
+        """
+        commands = self.commands
+        if self.is_small or (len(self.used_devices) == 1 and (self.is_one_step or not self.has_transfers)):
+            free = {index for index, c in enumerate(commands) if isinstance(c, Upload) and not c.after}
+            return [sorted(range(len(commands)), key=lambda index: index not in free)]
+        lanes = defaultdict(list)
+        for index, command in enumerate(commands):
+            lanes[command.device, command.queue if isinstance(command, Transfer) else "kernels"].append(index)
+        return lanes.values()
+
+    def _paced(self, indices: Sequence[int]) -> Lane:
+        lane: Lane = []
+        ahead: deque[tuple[int, float]] = deque()
+        total = 0.0
+        for index in indices:
+            awaited = None
+            while total > AHEAD_SECONDS or len(ahead) > AHEAD_COMMANDS:
+                awaited, seconds = ahead.popleft()
+                total -= seconds
+            lane.append((index, awaited))
+            ahead.append((index, seconds := self._rough_seconds(self.commands[index])))
+            total += seconds
+        return lane
+
+    def _rough_seconds(self, command: Command) -> float:
+        model = self.schedule.targets[command.device].model
+        if isinstance(command, Compute):
+            step = self.schedule.graph.steps[command.node]
+            return step.flops / model.rate(step.dtype)
+        return command.nbytes / (model.link_gb_s * 1e9) if isinstance(command, Transfer) else 0.0

@@ -1,0 +1,153 @@
+"""The two ways to stage transfers: whole and at once for a small job, in chunks on many threads for a large one."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.decompose.rect import Rect
+from blasgraph.scheduler.memory.commands import Upload
+from blasgraph.scheduler.planning.cost import chunk_bytes
+from blasgraph.scheduler.runtime.execute.job_threads import JobThreads
+from blasgraph.scheduler.runtime.execute.parameters import Values
+from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
+from blasgraph.scheduler.runtime.execute.status import CommandStatus
+from blasgraph.scheduler.runtime.execute.transfers import Transfers
+from blasgraph.scheduler.runtime.storage.interface import Array, Storage
+from blasgraph.scheduler.runtime.storage.staging import PLACE_ALIGNMENT, Ring, Staging, StagingSlot
+
+
+class SmallTransfers(Transfers):
+    """Each transfer has its own place in its device's staging area, and the job's thread does the copying."""
+
+    def __init__(
+        self,
+        prepared: PreparedCommands,
+        storages: Mapping[str, Storage],
+        queues: Sequence[cl.CommandQueue],
+        values: Values,
+        status: CommandStatus,
+        staging: Staging,
+    ) -> None:
+        super().__init__(prepared, storages, queues, values, status)
+        self._staging, self._used_bytes = staging, 0
+
+    def _stage_upload(self, index: int) -> None:
+        command, staged, wait_for = self._commands[index], self._place(index), self._status.wait_list(index)
+        self._await_storage(index)
+        self.staging_began[index] = time.perf_counter()
+        self._read(command, command.rect, staged)
+        self._enqueue(index, command.rect, staged, wait_for)
+        self._status.mark_issued(index)
+
+    def _stage_download(self, index: int) -> None:
+        rect, staged = self._commands[index].rect, self._place(index)
+        self._enqueue(index, rect, staged, self._status.wait_list(index))
+        for earlier in range(index + 1):  # a command that failed has left garbage, which must not reach the storage
+            self._status.await_events(earlier)
+        self._write(index, rect, staged)
+        self._status.mark_issued(index)
+
+    def _place(self, index: int) -> Array:
+        command = self._commands[index]
+        self._status.events[index] = []
+        area = self._staging.area(self._prepared.devices[command.device])
+        staged: Array = np.ndarray(command.rect.shape, command.dtype, area, self._used_bytes)
+        self._used_bytes += staged.nbytes + -staged.nbytes % PLACE_ALIGNMENT
+        return staged
+
+
+class RingTransfers(Transfers):
+    """Chunks pass through the slots of a ring, and copier threads fill and empty those."""
+
+    def __init__(
+        self,
+        prepared: PreparedCommands,
+        storages: Mapping[str, Storage],
+        queues: Sequence[cl.CommandQueue],
+        values: Values,
+        status: CommandStatus,
+        staging: Staging,
+        threads: JobThreads,
+    ) -> None:
+        super().__init__(prepared, storages, queues, values, status)
+        self._staging, self._threads = staging, threads
+        self._chunk_bytes = chunk_bytes(prepared.command_list.bytes_moved)
+        self._chunks_left: dict[int, int] = {}
+        self._counting = threading.Lock()
+
+    def _stage_upload(self, index: int) -> None:
+        """One staging copy serves all the devices that upload the same data."""
+        command, status = self._commands[index], self._status
+        assert isinstance(command, Upload)
+        if command.leader is not None and self._is_staged(command.leader):
+            return
+        indices = [index, *filter(self._is_staged, self._prepared.sharers.get(index, ()))]
+        wait_lists = [status.wait_list(each) for each in indices]
+        self._await_storage(index)
+        for each in indices:
+            status.events[each], self.staging_began[each] = [], time.perf_counter()
+
+        def stage(chunk: Rect, slot: StagingSlot) -> None:
+            try:
+                status.check()
+                staged = self._shaped(index, chunk, slot)
+                self._read(command, chunk, staged)
+                for each, wait_for in zip(indices, wait_lists, strict=True):
+                    self._enqueue(each, chunk, staged, wait_for, slot.copies)
+            finally:
+                self._staging.up.release(slot)
+            self._finish_chunk(indices)
+
+        for chunk, slot in self._chunks(index, self._staging.up):
+            self._threads.start(self._staging.copiers, index, partial(stage, chunk, slot))
+
+    def _stage_download(self, index: int) -> None:
+        wait_for = self._status.wait_list(index)
+        self._await_turn(index)  # which also keeps slots and copiers free while the kernels run
+        self._status.events[index] = []
+
+        def deliver(chunk: Rect, slot: StagingSlot) -> None:
+            try:
+                slot.copies[0].wait()
+                self._write(index, chunk, self._shaped(index, chunk, slot))
+            finally:
+                self._staging.down.release(slot)
+            self._finish_chunk([index])
+
+        for chunk, slot in self._chunks(index, self._staging.down):
+            try:
+                self._enqueue(index, chunk, self._shaped(index, chunk, slot), wait_for, slot.copies)
+            except BaseException:
+                self._staging.down.release(slot)
+                raise
+            self._threads.start(self._staging.copiers, index, partial(deliver, chunk, slot))
+
+    def _is_staged(self, index: int) -> bool:
+        return self._direct_memory(self._commands[index]) is None
+
+    def _chunks(self, index: int, ring: Ring) -> Iterator[tuple[Rect, StagingSlot]]:
+        command = self._commands[index]
+        top, bottom, left, right = command.rect
+        elements = self._chunk_bytes // command.dtype.itemsize
+        cols = min(right - left, elements)
+        rows = -(-(bottom - top) // -(-(bottom - top) // (elements // cols)))  # equal chunks, with no sliver at the end
+        corners = list(product(range(top, bottom, rows), range(left, right, cols)))
+        self._chunks_left[index] = len(corners)
+        for row, col in corners:
+            self._status.check()
+            yield Rect(row, min(row + rows, bottom), col, min(col + cols, right)), ring.acquire()
+
+    def _finish_chunk(self, indices: Sequence[int]) -> None:
+        with self._counting:
+            self._chunks_left[indices[0]] -= 1
+            done = not self._chunks_left[indices[0]]
+        for index in indices if done else ():
+            self._status.mark_issued(index)
+
+    def _shaped(self, index: int, chunk: Rect, slot: StagingSlot) -> Array:
+        return np.ndarray(chunk.shape, self._commands[index].dtype, slot.memory)

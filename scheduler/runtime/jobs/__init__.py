@@ -1,0 +1,1 @@
+"""Futures, the order among jobs, and retries."""

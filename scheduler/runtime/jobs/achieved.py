@@ -1,0 +1,39 @@
+"""The rates that a real job has achieved. A device can do at least that, whatever was measured before."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from blasgraph.scheduler.machines.machine import real_precision
+from blasgraph.scheduler.memory.commands import Compute, Transfer
+from blasgraph.scheduler.planning.cost import is_staged
+from blasgraph.scheduler.runtime.execute.prepared import TIMED_SECONDS, PreparedCommands
+from blasgraph.scheduler.runtime.execute.timestamps import Interval, Timestamps
+
+
+def achieved_rates(prepared: PreparedCommands, timestamps: Timestamps, device: int) -> dict[str, float]:
+    """In the keys and units of the stored rates."""
+    schedule = prepared.schedule
+    model = schedule.targets[device].model
+    work: defaultdict[tuple[str, str], list[tuple[float, Interval]]] = defaultdict(list)
+    for index, (command, interval) in enumerate(zip(prepared.commands, timestamps.intervals(), strict=True)):
+        if isinstance(command, Compute) and command.device == device:
+            step = schedule.graph.steps[command.node]
+            work[real_precision(step.dtype), ""].append((step.flops / 1e12 / model.compute_units, interval))
+        elif isinstance(command, Transfer) and command.device == device and index not in timestamps.on_device:
+            work["link_gb_s", command.kind].append((command.nbytes / 1e9, interval))
+            if command.matrix in schedule.matrices and is_staged(schedule.matrices[command.matrix], model):
+                work["host_copy_gb_s", ""].append((command.nbytes / 1e9, interval))
+    rates: dict[str, float] = {}
+    for (key, _), parts in work.items():
+        if (seconds := _time_covered(interval for _, interval in parts)) >= TIMED_SECONDS:
+            rates[key] = max(rates.get(key, 0), sum(amount for amount, _ in parts) / seconds)
+    return rates
+
+
+def _time_covered(intervals: Iterable[Interval]) -> float:
+    total, reached = 0.0, -math.inf
+    for start, end in sorted(intervals):
+        total += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return total

@@ -1,0 +1,194 @@
+"""One try at running a job on the devices that it has its turn on, and the record of resident tiles afterwards."""
+
+from collections import defaultdict
+from typing import cast
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.decompose.rect import Rect, clip, subtract
+from blasgraph.scheduler.memory.commands import Compute, Download, Transfer
+from blasgraph.scheduler.runtime.devices.device import DeviceFaultError
+from blasgraph.scheduler.runtime.execute.executor import Advance, Execution, LastEvents, Resources
+from blasgraph.scheduler.runtime.execute.timestamps import Timestamps
+from blasgraph.scheduler.runtime.jobs.submission import Submission
+from blasgraph.scheduler.runtime.jobs.variant import Variant
+from blasgraph.scheduler.runtime.storage.host import HostArray
+from blasgraph.scheduler.runtime.storage.interface import Storage
+from blasgraph.scheduler.runtime.storage.resident import Resident
+
+Overwritten = dict[str, list[Rect]]
+"""After a failure, the parts of each matrix that may no longer be as they were."""
+
+
+class Attempt:
+    """Call `lower` unless it has a `variant` already, then `issue`, and then `commit` or `roll_back`."""
+
+    execution: Execution
+    has_lost_parts = False
+    """An earlier failure has left gaps in one of its resident matrices."""
+
+    def __init__(self, job: Submission, resources: Resources) -> None:
+        self.job, self._resources = job, resources
+        self._storages = storages = job.bound.with_new_results()
+        self._residents: list[Resident] = []
+        self._tiles: list[cl.Buffer] = []
+        self._arrangement: list[object] = []
+        for matrix, _, rects, _, _ in job.plan.residents:
+            resident: Resident = storages[matrix]  # type: ignore[assignment]
+            self._residents.append(resident)
+            self._arrangement.append(resident.blank)
+            if resident.lost:
+                self.has_lost_parts = True
+            for device in job.devices:
+                near = resident.tiles[device].near(rects)
+                self._arrangement += near
+                self._tiles += near.values()
+        self.variant: Variant | None = None
+        for arrangement, variant in job.plan.variants:
+            if arrangement == self._arrangement:
+                self.variant = variant if self._fits(variant) else None
+                break
+
+    def reads_lost_parts(self) -> bool:
+        uses = zip(self._residents, self.job.plan.residents, strict=True)
+        return any(clip(resident.lost, rect) for resident, use in uses for rect in use.read)
+
+    def lower(self) -> Variant:
+        """Work out its commands for the tiles as they lie now."""
+        plan = self.job.plan
+        variant = next((known for arrangement, known in plan.variants if arrangement == self._arrangement), None)
+        if variant is None:
+            variant = self._new_variant({use.name: use.rects for use in plan.residents})
+            plan.remember(self._arrangement, variant)
+        if not self._fits(variant):
+            variant = self._make_room()
+        self.variant = variant
+        return variant
+
+    def issue(self, variant: Variant, behind: LastEvents | None, advance: Advance | None) -> Execution:
+        job, prepared, pools = self.job, variant.prepared, self._resources.pools
+        timed = job.future is not None
+        if timed:
+            job.prepared, job.other_memory = prepared, [0] * len(pools)
+            for device in job.devices:
+                job.other_memory[device] = pools[device].lent_bytes - variant.own_bytes[device]
+        for device in job.devices:
+            pools[device].count_job()
+        values = prepared.parameters.values(self._tiles, job.scalars)
+        self.execution = execution = Execution(prepared, self._resources, values, timed, advance)
+        storages = self._named_storages(variant) if prepared.uses_storages else {}
+        job.status = execution.status
+        if job.aborted:
+            job.abort()
+        execution.issue(storages, behind)
+        job.status = None
+        return execution
+
+    def commit(self, variant: Variant) -> None:
+        """Record the tiles as the commands leave them, whether or not those have finished."""
+        residents, values = self._residents, self.execution.values
+        for position, holding, number in variant.added:  # first, so that no other thread sees a device without tiles
+            residents[position].add_tile(holding, values[number])
+        for position, holding in variant.removed:
+            residents[position].remove_tile(holding)
+        for device, numbers in variant.spare.items():
+            self._resources.pools[device].give_back([values[number] for number in numbers])
+        for resident, use in zip(residents, self.job.plan.residents, strict=False):
+            for rect in use.written:
+                resident.note_computed(rect)
+
+    def finish(self) -> None:
+        """Once its commands have succeeded."""
+        job = self.job
+        if job.future is not None:
+            job.timestamps = Timestamps(self.execution)
+        job.result = job.bound.finish()
+        self._storages, self._residents = (), []
+
+    def roll_back(self, variant: Variant) -> Overwritten:
+        """After a failure, keep of the resident tiles only what is sure to be intact and exists nowhere else."""
+        status, values = self.execution.status, self.execution.values
+        overwritten, saved = self._what_was_written(variant)
+        for name, resident in zip(variant.names, self._residents, strict=True):
+            resident.lost = [*subtract(resident.lost, overwritten[name]), *overwritten[name]]
+        faults = [error for error in status.errors if isinstance(error, DeviceFaultError)]
+        broken = {fault.device.index for fault in faults if not fault.out_of_memory}
+        for number, (position, holding) in enumerate(variant.before):
+            name, resident = variant.names[position], self._residents[position]
+            if holding.device in broken:  # not even what it has downloaded can be trusted
+                resident.lose(holding)
+            elif resident.salvage(holding, overwritten[name] + saved[name]):
+                values[number] = None
+        command_list = variant.prepared.command_list
+        for number, (planned, buffer) in enumerate(zip(command_list.buffers, values, strict=False)):
+            if buffer is not None and number not in command_list.borrowed:
+                self._resources.pools[planned.device].give_back([buffer])
+        return {name: rects for name, rects in overwritten.items() if rects}
+
+    def undo_commit(self) -> None:
+        """Its device has lost all its tiles. Where the job wrote, the host's copy is as good as it was before."""
+        assert self.variant is not None
+        for position, (resident, use) in enumerate(zip(self._residents, self.job.plan.residents, strict=True)):
+            dirty = [rect for owner, holding in self.variant.before if owner == position for rect in holding.dirty]
+            for rect in use.written:
+                resident.lost = [*subtract(resident.lost, [rect]), *clip(dirty, rect)]
+
+    def _fits(self, variant: Variant) -> bool:
+        for device in self.job.devices:
+            others = self._resources.pools[device].lent_bytes - variant.own_bytes[device]
+            if others and others > variant.room[device]:
+                return False
+        return True
+
+    def _make_room(self) -> Variant:
+        """Commands that know of every tile on its devices, and so can evict those of other matrices."""
+        names, own = [use.name for use in self.job.plan.residents], set(self._residents)
+        for number, resident in enumerate(self._resources.residents.living()):
+            if resident not in own and any(resident.nbytes[device] for device in self.job.devices):
+                names.append(f"matrix#{number}")
+                self._residents.append(resident)
+        wholes = [[Rect.whole(*resident.layout.shape)] for resident in self._residents]
+        variant = self._new_variant(dict(zip(names, wholes, strict=True)))
+        variant.can_stay_in_flight = False
+        return variant
+
+    def _new_variant(self, rects: dict[str, list[Rect]]) -> Variant:
+        job, holdings, blank = self.job, {}, set()
+        self._tiles = []
+        for name, resident in zip(rects, self._residents, strict=True):
+            near = [tile for device in job.devices for tile in resident.tiles[device].near(rects[name]).items()]
+            holdings[name] = [holding for holding, _ in near]
+            self._tiles += [buffer for _, buffer in near]
+            if resident.blank:
+                blank.add(name)
+        return Variant(job.plan.schedule, holdings, blank, self._resources.devices, job.raise_if_aborted)
+
+    def _named_storages(self, variant: Variant) -> dict[str, Storage]:
+        storages = {name: storage for name, storage in zip(self.job.plan.names, self._storages, strict=True) if storage}
+        storages.update(zip(variant.names, self._residents, strict=True))
+        matrices = self.job.plan.schedule.matrices
+        if not matrices.keys() <= storages.keys():
+            moved = {command.matrix for command in variant.prepared.commands if isinstance(command, Transfer)}
+            for name in moved - storages.keys():  # a temporary that spills; its zeros take no memory until written
+                storages[name] = HostArray(np.zeros(matrices[name].shape, matrices[name].dtype))
+        return storages
+
+    def _what_was_written(self, variant: Variant) -> tuple[Overwritten, dict[str, list[Rect]]]:
+        """And the parts of resident matrices that have safely reached their host arrays."""
+        prepared, status = variant.prepared, self.execution.status
+        overwritten: defaultdict[str, list[Rect]] = defaultdict(list)
+        saved: defaultdict[str, list[Rect]] = defaultdict(list)
+        for index, command in enumerate(prepared.commands):
+            if not (status.started[index] and prepared.writes_storage(command)):
+                continue
+            if isinstance(command, Compute):
+                output = prepared.schedule.graph.steps[command.node].c
+                overwritten[output.matrix].append(output.rect)
+            elif (download := cast(Download, command)).matrix not in variant.names:
+                overwritten[download.matrix].append(download.rect)
+            elif status.issued[index]:
+                (saved if status.await_events(index) else overwritten)[download.matrix].append(download.rect)
+        for use in self.job.plan.residents if any(status.started) else ():
+            overwritten[use.name] += use.written
+        return overwritten, saved

@@ -1,0 +1,266 @@
+"""Moves each job through its stages. It waits for earlier jobs on the same memory, then for the caller's events,
+then for its turn on its devices. It runs, may stay in flight for a while, and ends.
+
+Under the lock, the methods only note what threads should do next. Those chores start once the lock is free.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from blasgraph.scheduler.errors import DeviceError
+from blasgraph.scheduler.runtime.jobs.gates import GatePoller, waits_for_user_event
+from blasgraph.scheduler.runtime.jobs.order import JobOrder, MemoryUse
+from blasgraph.scheduler.runtime.jobs.runner import Outcome, Runner
+from blasgraph.scheduler.runtime.jobs.spreading import Backlog
+from blasgraph.scheduler.runtime.jobs.submission import Submission
+from blasgraph.scheduler.runtime.jobs.turns import Turns
+from blasgraph.scheduler.runtime.threads import WAKE_SECONDS, WorkerPool
+
+Chore = Callable[[], "list[Chore]"]
+"""It returns the chores that follow from it."""
+
+
+class Dispatcher:
+    def __init__(self, devices: int, runner: Runner, workers: WorkerPool) -> None:
+        self._runner, self._workers = runner, workers
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._order, self._turns, self._gates = JobOrder(), Turns(devices), GatePoller()
+        self.backlog = Backlog(devices) if devices > 1 else None
+        self._chores: list[Chore] = []
+        self._callbacks: list[Chore] = []
+        self._closed = self._is_awaited = False
+
+    def submit(self, job: Submission) -> None:
+        if self._enter(job):
+            self._start(self._take_turn(job, briefly=True) if job.may_follow else [partial(self._take_turn, job)])
+
+    def run(self, job: Submission) -> None:
+        """Run a job in this thread, which saves two hand-overs."""
+        self._enter(job)
+        while not job.ended:
+            if job.has_turn:
+                self._start(self._take_turn(job))
+            elif not (job.aborted and self.cancel(job)):
+                self._sleep(job)
+
+    def cancel(self, job: Submission) -> bool:
+        with self._lock:
+            if not (job.started or job.ended):
+                self._fail_waiting(job, CancelledError())
+            callbacks, self._callbacks = self._callbacks, []
+            chores = self._collect_chores()
+        self._start(chores)
+        for callback in callbacks:  # in this thread, as with any future
+            callback()
+        return isinstance(job.error, CancelledError)
+
+    def add_callback(self, job: Submission, callback: Callable[[Any], object]) -> bool:
+        """False if the job has already ended."""
+        with self._lock:
+            if not job.ended:
+                job.callbacks = [*job.callbacks, callback]
+            return not job.ended
+
+    def predecessors(self, uses: Sequence[MemoryUse]) -> list[Submission]:
+        with self._lock:
+            return self._order.predecessors(uses)
+
+    def cancel_jobs_behind_user_events(self) -> None:
+        for job in filter(waits_for_user_event, self._latest_first()):
+            self.cancel(job)
+
+    def close(self, *, abort: bool) -> None:
+        """Refuse new jobs, stop or await the rest, and join the threads."""
+        self._closed = self._is_awaited = True
+        for job in self._latest_first() if abort else ():
+            if not self.cancel(job):
+                job.abort()
+        with self._lock:
+            while self._order.jobs or any(in_flight.attempts for in_flight in self._turns.in_flight):
+                self._changed.wait(WAKE_SECONDS)
+        self._workers.close()
+
+    def _latest_first(self) -> list[Submission]:
+        """Cancelled in this order, no job starts because an earlier one has gone."""
+        with self._lock:
+            return list(reversed(self._order.jobs))
+
+    def _enter(self, job: Submission) -> bool:
+        """Returns whether the job has its turn at once."""
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the scheduler is closed")
+            self._order.add(job)
+            if self.backlog:
+                self.backlog.add(job)
+            if not job.waiting_for and self._request_turn(job):
+                return True
+            chores = self._collect_chores()
+        self._start(chores)
+        return False
+
+    def _sleep(self, job: Submission) -> None:
+        if job.wakeups is None:
+            job.wakeups = SimpleQueue()  # the caller looks at the job again, so no earlier wake-up is lost
+        else:
+            with suppress(Empty):
+                job.wakeups.get(timeout=WAKE_SECONDS)
+
+    def _start(self, chores: list[Chore]) -> None:
+        for chore in chores:
+            try:
+                self._workers.submit(partial(self._work, [chore]))
+            except RuntimeError:  # no more threads
+                self._work([chore])
+
+    def _work(self, chores: list[Chore]) -> None:
+        while chores:
+            self._start(chores[:-1])
+            chores[:] = chores[-1]()
+
+    # The chores.
+
+    def _take_turn(self, job: Submission, briefly: bool = False) -> list[Chore]:
+        devices, turns = job.devices, self._turns
+        in_flight = turns.in_flight[devices[0]] if job.may_follow and len(devices) == 1 else None
+        outcome: Outcome = "done"
+        try:
+            outcome = self._runner.run(job, in_flight, briefly)
+        except BaseException as error:
+            job.error = error
+        if outcome == "needs a thread":
+            return [partial(self._take_turn, job)]
+        with self._lock:
+            turns.release(job)
+            if outcome == "done":
+                self._end(job)
+            elif outcome == "queue again":
+                self._hand_over([job] if turns.take_or_queue(job, first=True) else [])
+            elif in_flight and not isinstance(outcome, str):
+                if not in_flight.attempts:
+                    self._chores.append(partial(self._watch, devices[0]))
+                in_flight.add(outcome)
+                self._unblock(self._order.remove(job))
+            if turns.waiting:
+                self._hand_over(turns.admit(devices))
+            return self._collect_chores()
+
+    def _watch(self, device: int) -> list[Chore]:
+        """End the jobs in flight on a device as they finish."""
+        in_flight = self._turns.in_flight[device]
+        finished = in_flight.finish_some()
+        if not finished:
+            return self._recall(device)
+        with self._lock:
+            for _ in range(finished):
+                self._settle(in_flight.remove_oldest().job)
+            self._hand_over(self._turns.admit([device]))
+            return self._collect_chores() + [partial(self._watch, device)] * bool(in_flight.attempts)
+
+    def _recall(self, device: int) -> list[Chore]:
+        """The oldest job in flight has failed. It and those behind it go back to the front of the order."""
+        in_flight, turns = self._turns.in_flight[device], self._turns
+        with self._lock:
+            in_flight.halt()
+            self._is_awaited = True
+            self._changed.wait_for(lambda: not turns.taken[device])
+        fault = in_flight.first_fault()
+        assert fault is not None
+        with self._lock:
+            self._runner.undo(in_flight, device, fault)
+            for job in self._order.jobs:
+                turns.withdraw(job)
+            self._order.put_in_front([in_flight.remove_oldest().job for _ in range(len(in_flight.attempts))])
+            self._unblock([job for job in self._order.jobs if not (job.waiting_for or job.has_turn)])
+            return self._collect_chores()
+
+    def _poll_gates(self) -> list[Chore]:
+        changed = self._gates.poll()
+        with self._lock:
+            for job, state in changed:
+                self._gates.jobs.pop(job, None)
+                if state == "failed" and not job.ended:
+                    self._fail_waiting(job, DeviceError("an event that the job waits for failed; nothing was written"))
+                elif not job.ended:
+                    job.gates = ()
+                    self._unblock([] if job.waiting_for else [job])
+            self._gates.is_running = bool(self._gates.jobs)
+            return self._collect_chores() + [self._poll_gates] * self._gates.is_running
+
+    # The rest is called under the lock.
+
+    def _collect_chores(self) -> list[Chore]:
+        if self._is_awaited:
+            self._changed.notify_all()
+        chores = self._callbacks + self._chores
+        if chores:
+            self._callbacks, self._chores = [], []
+        return chores
+
+    def _request_turn(self, job: Submission) -> bool:
+        """For a job that no earlier one holds up. Returns whether it has its turn at once."""
+        if job.gates:
+            self._gates.jobs[job] = None
+            if not self._gates.is_running:
+                self._gates.is_running = True
+                self._chores.append(self._poll_gates)
+            return False
+        return self._turns.take_or_queue(job)
+
+    def _hand_over(self, admitted: Iterable[Submission]) -> None:
+        for job in admitted:
+            if job.future:
+                self._chores.append(partial(self._take_turn, job))
+            else:
+                job.wake()
+
+    def _unblock(self, jobs: Sequence[Submission]) -> None:
+        pending = list(jobs)
+        for job in pending:
+            if job.ended:
+                pending += self._order.remove(job)
+            elif self._request_turn(job):
+                self._hand_over([job])
+
+    def _fail_waiting(self, job: Submission, error: BaseException) -> None:
+        job.error = error
+        self._gates.jobs.pop(job, None)
+        self._turns.withdraw(job)
+        self._end(job)
+        self._hand_over(self._turns.admit(job.devices))
+
+    def _end(self, job: Submission) -> None:
+        self._settle(job)
+        for dependant in self._order.dependants_of_failed(job) if job.error else ():
+            dependant.error = _inherited(job.error)
+            self._settle(dependant)
+        if not job.waiting_for and (unblocked := self._order.remove(job)):
+            self._unblock(unblocked)
+
+    def _settle(self, job: Submission) -> None:
+        if self.backlog:
+            self.backlog.remove(job)
+        if job.callbacks and job.future:
+            self._callbacks.append(partial(_call_back, job.future, job.callbacks))
+            job.callbacks = ()
+        job.settle()
+
+
+def _inherited(cause: BaseException | None) -> BaseException:
+    if isinstance(cause, CancelledError):
+        return CancelledError()
+    error = DeviceError(f"a job that this one depends on failed: {cause}")
+    error.__cause__ = cause
+    return error
+
+
+def _call_back(future: Future[Any], callbacks: Sequence[Callable[[Any], object]]) -> list[Chore]:
+    for callback in callbacks:
+        Future.add_done_callback(future, callback)  # which calls it at once, and logs what it raises
+    return []

@@ -1,0 +1,75 @@
+"""The jobs that one device is still running after their turn has ended.
+
+A job on resident matrices needs nothing from the host once it is enqueued. So the next such job can be enqueued
+behind it at once, and the device never waits for Python.
+"""
+
+from collections import deque
+
+import pyopencl as cl
+
+from blasgraph.scheduler.runtime.devices.device import DeviceFaultError
+from blasgraph.scheduler.runtime.execute.executor import LastEvents
+from blasgraph.scheduler.runtime.execute.prepared import AHEAD_COMMANDS, AHEAD_SECONDS
+from blasgraph.scheduler.runtime.jobs.attempt import Attempt
+
+
+class InFlight:
+    """Only the job whose turn it is adds to them, and only one watching thread removes any."""
+
+    def __init__(self) -> None:
+        self.attempts: deque[Attempt] = deque()
+        self.last_events: LastEvents | None = None
+        self.has_room = True
+        self._halted = False
+        self._seconds, self._commands = 0.0, 0
+
+    def add(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+        self.last_events = attempt.execution.last_events()
+        self._count(attempt, 1)
+
+    def remove_oldest(self) -> Attempt:
+        attempt = self.attempts.popleft()
+        if not self.attempts:
+            self.last_events, self._halted = None, False
+        self._count(attempt, -1)
+        return attempt
+
+    def halt(self) -> None:
+        """Let no more jobs follow these."""
+        self._halted, self.has_room = True, False
+
+    def finish_some(self) -> int:
+        """Wait for the oldest, and finish it and the next ones that have succeeded. Returns how many.
+
+        Each wait gives up the GIL, which a busy caller then keeps for milliseconds. Asking for a status does not.
+        """
+        attempts = list(self.attempts)
+        count = next((n for n, attempt in enumerate(attempts) if not attempt.execution.has_succeeded()), len(attempts))
+        count = max(1, count)
+        attempts[count - 1].execution.drain()
+        for number, attempt in enumerate(attempts[:count]):
+            status = attempt.execution.status
+            try:
+                if not status.errors:
+                    attempt.finish()
+            except cl.Error as error:
+                status.fail(0, error)
+            if status.errors:
+                return number
+        return count
+
+    def first_fault(self) -> DeviceFaultError | None:
+        """Waits for them all."""
+        attempts = list(self.attempts)
+        for attempt in attempts:
+            attempt.execution.drain()
+        errors = (error for attempt in attempts for error in attempt.execution.status.errors)
+        return next((error for error in errors if isinstance(error, DeviceFaultError)), None)
+
+    def _count(self, attempt: Attempt, sign: int) -> None:
+        prepared = attempt.execution.prepared
+        self._seconds += sign * prepared.schedule.seconds
+        self._commands += sign * len(prepared.commands)
+        self.has_room = not self._halted and self._seconds < AHEAD_SECONDS and self._commands < AHEAD_COMMANDS

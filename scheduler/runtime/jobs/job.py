@@ -1,0 +1,80 @@
+"""The future that `Scheduler.submit` returns."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any
+
+import pyopencl as cl
+
+from blasgraph.scheduler.analysis.plan import Plan
+from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
+from blasgraph.scheduler.runtime.devices.forks import begin_using_opencl
+from blasgraph.scheduler.runtime.jobs.dispatcher import Dispatcher
+from blasgraph.scheduler.runtime.jobs.inspection import plan_of, trace_of
+from blasgraph.scheduler.runtime.jobs.submission import Submission
+from blasgraph.scheduler.runtime.threads import WAKE_SECONDS, DeferredInterrupts
+
+
+class Job(Future[Any]):
+    """Submitted work. Ctrl-C in `result()` stops it, and is raised once it has stopped writing."""
+
+    _plan: tuple[object, Plan] | None = None
+    """With the commands that it describes, since a job that starts or is retried gets new ones."""
+    _trace: Trace | None = None
+
+    def __init__(self, submission: Submission, dispatcher: Dispatcher, devices: DeviceSet) -> None:
+        super().__init__()
+        self._submission, self._dispatcher, self._devices = submission, dispatcher, devices
+
+    @property
+    def plan(self) -> Plan:
+        """What is scheduled. Once the job has started, what really ran."""
+        latest = self._submission.prepared or self._submission.plan
+        if self._plan is None or self._plan[0] is not latest:
+            self._plan = latest, plan_of(self._submission, self._devices)
+        return self._plan[1]
+
+    @property
+    def trace(self) -> Trace:
+        """What was measured. Waits for the job, and raises as `result()` does."""
+        self.result()
+        if self._trace is None:
+            self._trace = trace_of(self._submission, self.plan)
+        return self._trace
+
+    def event(self, context: cl.Context) -> cl.Event:
+        """A pyopencl event that completes when the job ends, well or not."""
+        event = cl.UserEvent(context)
+        self.add_done_callback(lambda _: event.set_status(cl.command_execution_status.COMPLETE))
+        return event
+
+    def result(self, timeout: float | None = None) -> Any:
+        if not self._submission.ended:
+            begin_using_opencl()
+            try:
+                self._await(timeout)
+            except KeyboardInterrupt:
+                if not self.cancel():
+                    self._submission.abort()
+                    self._await(None)
+                raise
+        return super().result(None if self._submission.ended else 0)
+
+    def cancel(self) -> bool:
+        with DeferredInterrupts(lambda: None):
+            return self._dispatcher.cancel(self._submission)
+
+    def add_done_callback(self, fn: Callable[["Job"], object]) -> None:
+        # The dispatcher ends jobs under its lock, where a callback that waits for another job would hang.
+        if not self._dispatcher.add_callback(self._submission, fn):
+            super().add_done_callback(fn)  # type: ignore[arg-type]
+
+    def _await(self, timeout: float | None) -> None:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self._submission.ended and (left := deadline - time.monotonic()) > 0:
+            with suppress(TimeoutError, CancelledError):
+                self.exception(min(left, WAKE_SECONDS))

@@ -1,0 +1,141 @@
+"""Which unfinished jobs must wait for which, because they touch the same memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from blasgraph.scheduler.runtime.jobs.submission import Submission
+from blasgraph.scheduler.runtime.storage.extent import Extent
+from blasgraph.scheduler.runtime.storage.extent_index import ExtentIndex
+
+
+class MemoryUse(NamedTuple):
+    extent: Extent
+    reads: bool
+    """The job's outcome depends on what is there."""
+    writes: bool
+
+
+def memory_uses(job: Submission) -> list[MemoryUse]:
+    uses = []
+    for matrix, rect, reads, writes in job.plan.accesses:
+        if storage := job.storages[matrix]:
+            uses.append(MemoryUse(storage.extent_of(rect), reads, writes))
+            if storage.exclusive_extent:
+                uses.append(MemoryUse(storage.exclusive_extent, False, writes))
+    return uses
+
+
+class JobOrder:
+    """A job that has ended without running stays here until its predecessors leave, to keep later jobs behind them."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[Submission, dict[Submission, bool]] = {}
+        """In order, each with the jobs that must follow it, and whether they read what it writes."""
+        self._users: _MemoryUsers | None = None
+        """Built only when there is more than one job, so that a lone job costs next to nothing."""
+
+    def add(self, job: Submission) -> None:
+        if self.jobs:
+            users, uses = self._current_users(), memory_uses(job)
+            for earlier, reads_from in users.conflicts(uses).items():
+                self.jobs[earlier][job] = reads_from
+                job.waiting_for += 1
+            users.add(job, uses)
+        self.jobs[job] = {}
+
+    def remove(self, job: Submission) -> Sequence[Submission]:
+        """Returns the jobs that were waiting for it alone."""
+        successors = self.jobs.pop(job)
+        if not self.jobs:
+            self._users = None
+            return ()
+        if self._users:
+            self._users.remove(job)
+        for later in successors:
+            later.waiting_for -= 1
+        return [later for later in successors if not later.waiting_for]
+
+    def predecessors(self, uses: Sequence[MemoryUse]) -> list[Submission]:
+        return list(self._current_users().conflicts(uses)) if self.jobs else []
+
+    def dependants_of_failed(self, job: Submission) -> list[Submission]:
+        """The jobs that cannot run without its output."""
+        self._users = None  # it may have hidden earlier jobs on the same memory, which will still run
+        pending, found = [job], dict[Submission, None]()
+        for earlier in pending:
+            for later, reads_from in self.jobs[earlier].items():
+                if reads_from and not later.ended and later not in found:
+                    found[later] = None
+                    pending.append(later)
+        return list(found)
+
+    def put_in_front(self, recalled: Iterable[Submission]) -> None:
+        jobs, self.jobs, self._users = [*recalled, *self.jobs], {}, None
+        for job in jobs:
+            if not job.ended:
+                job.waiting_for = 0
+                self.add(job)
+
+    def _current_users(self) -> "_MemoryUsers":
+        if self._users is None:
+            self._users = _MemoryUsers()
+            for job in self.jobs:
+                if not job.ended:
+                    self._users.add(job, memory_uses(job))
+        return self._users
+
+
+class _MemoryUsers:
+    """Of each extent, the last writer and the readers since. They already follow all its earlier users."""
+
+    def __init__(self) -> None:
+        self._uses: dict[Submission, Sequence[MemoryUse]] = {}
+        self._writers, self._readers = _JobsByExtent(), _JobsByExtent()
+
+    def conflicts(self, uses: Sequence[MemoryUse]) -> dict[Submission, bool]:
+        earlier: dict[Submission, bool] = {}
+        for extent, reads, writes in uses:
+            for writer in self._writers.overlapping(extent):
+                earlier[writer] = reads or earlier.get(writer, False)
+            for reader in self._readers.overlapping(extent) if writes else ():
+                earlier.setdefault(reader, False)
+        return earlier
+
+    def add(self, job: Submission, uses: Sequence[MemoryUse]) -> None:
+        self._uses[job] = uses
+        for extent, _, writes in uses:
+            if writes:
+                self._readers.discard_all(extent)
+            (self._writers if writes else self._readers).add(extent, job, alone=writes)
+
+    def remove(self, job: Submission) -> None:
+        for extent, _, writes in self._uses.pop(job, ()):
+            (self._writers if writes else self._readers).discard(extent, job)
+
+
+class _JobsByExtent:
+    def __init__(self) -> None:
+        self._index = ExtentIndex()
+        self._jobs: dict[Extent, dict[Submission, None]] = {}
+
+    def overlapping(self, extent: Extent) -> Iterator[Submission]:
+        for other in self._index.overlapping(extent):
+            yield from self._jobs[other]
+
+    def add(self, extent: Extent, job: Submission, *, alone: bool) -> None:
+        if extent not in self._jobs:
+            self._index.add(extent)
+        elif not alone:
+            self._jobs[extent][job] = None
+            return
+        self._jobs[extent] = {job: None}
+
+    def discard(self, extent: Extent, job: Submission) -> None:
+        if job in (jobs := self._jobs.get(extent, {})):
+            del jobs[job]
+            if not jobs:
+                self.discard_all(extent)
+
+    def discard_all(self, extent: Extent) -> None:
+        if self._jobs.pop(extent, None) is not None:
+            self._index.remove(extent)

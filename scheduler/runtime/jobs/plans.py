@@ -1,0 +1,141 @@
+"""Plans for a scheduler's devices, kept for the next job with the same program."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from blasgraph.decompose.program import Program, accesses
+from blasgraph.decompose.rect import Rect
+from blasgraph.decompose.step import Scalars
+from blasgraph.scheduler.errors import DeviceError
+from blasgraph.scheduler.planning.planner import Planner, Schedule
+from blasgraph.scheduler.planning.policies import Policy
+from blasgraph.scheduler.planning.targets import Target
+from blasgraph.scheduler.runtime.devices.device import DeviceFaultError
+from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
+from blasgraph.scheduler.runtime.jobs.variant import Variant
+
+Limits = Mapping[int, int]
+"""For one job, smaller budgets on devices that lacked memory. Zero keeps the job off the device."""
+
+_CACHED_PLANS, _CACHED_STEPS, _CACHED_VARIANTS = 256, 50_000, 4
+
+
+class ResidentUse(NamedTuple):
+    matrix: int
+    name: str
+    rects: list[Rect]
+    read: list[Rect]
+    written: list[Rect]
+
+
+class CachedPlan:
+    """A schedule, and all else that follows from its program alone."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        program = schedule.program
+        self.schedule, self.team = schedule, tuple(sorted(schedule.team))
+        self.names = list(schedule.matrices)[: len(program.layouts)]
+        self.accesses = [access for access in accesses(program) if access.rect.size]
+        self.flops = sum(step.flops for step in schedule.graph.steps)
+        self.residents = self._resident_uses()
+        self.stays_on_one_device = len(self.team) == 1 and all(
+            layout.resident or layout.location == "temporary" for layout in program.layouts
+        )
+        self.variants: list[tuple[list[object], Variant]] = []
+        """Each with the arrangement of tiles that it starts from. A loop soon settles on one or two."""
+        self.last_use = 0
+
+    def remember(self, arrangement: list[object], variant: Variant) -> None:
+        self.variants = [(arrangement, variant), *self.variants[: _CACHED_VARIANTS - 1]]
+
+    def _resident_uses(self) -> list[ResidentUse]:
+        program = self.schedule.program
+        rects: defaultdict[int, dict[Rect, None]] = defaultdict(dict)
+        for request in program.requests:
+            for matrix, window in zip(request.matrices, request.windows, strict=True):
+                if program.layouts[matrix].resident:
+                    rects[matrix][window.rect] = None
+        uses = {matrix: ResidentUse(matrix, self.names[matrix], list(rects[matrix]), [], []) for matrix in rects}
+        for matrix, rect, reads, writes in self.accesses:
+            if matrix in uses:
+                uses[matrix].read.extend([rect] * reads)
+                uses[matrix].written.extend([rect] * writes)
+        return list(uses.values())
+
+
+class Plans:
+    def __init__(self, devices: DeviceSet, policy: Policy, tile: int | None) -> None:
+        self._devices, self._policy, self._tile = devices, policy, tile
+        self._lock = threading.Lock()
+        self._planner: Planner | None = None
+        self._cached: dict[tuple[Program, int | None], CachedPlan] = {}
+        self._revision, self._cached_steps, self._uses = devices.revision, 0, count(1)
+
+    def get(self, program: Program, scalars: Scalars, only: int | None = None) -> CachedPlan:
+        """A plan on the devices that still work, or on `only` one of them."""
+        if self._revision != self._devices.revision:
+            self.clear()
+        plan = self._cached.get((program, only)) or self.make(program, scalars, only, {})
+        plan.last_use = next(self._uses)
+        return plan
+
+    def make(self, program: Program, scalars: Scalars, only: int | None, limits: Limits) -> CachedPlan:
+        """Planning builds kernels, and goes on without a device on which that fails."""
+        devices, shortage = self._devices, None
+        while True:
+            revision = devices.revision
+            usable = [device.index for device in devices.members if not device.failure and limits.get(device.index, 1)]
+            if not usable:
+                reasons = [device.failure or str(shortage or "a lack of memory") for device in devices.members]
+                raise DeviceError(f"no device is left: {'; '.join(dict.fromkeys(reasons))}")
+            try:
+                planner = self._new_planner(usable, limits) if limits else self._usual_planner(usable)
+                plan = CachedPlan(planner.schedule(program, scalars, only if only in usable else None))
+            except DeviceFaultError as fault:
+                devices.note_fault(fault)
+                if fault.out_of_memory:
+                    limits, shortage = {**limits, fault.device.index: 0}, fault
+                continue
+            # A caller's policy need not give the same answer twice.
+            if not limits and not callable(self._policy) and revision == self._revision:
+                self._remember((program, only), plan)
+            return plan
+
+    def clear(self) -> None:
+        with self._lock:
+            self._planner, self._cached, self._cached_steps = None, {}, 0
+            self._revision = self._devices.revision
+
+    def _remember(self, key: tuple[Program, int | None], plan: CachedPlan) -> None:
+        with self._lock:
+            plan.last_use = next(self._uses)
+            self._cached[key] = plan
+            self._cached_steps += len(plan.schedule.order)
+            while len(self._cached) > _CACHED_PLANS or self._cached_steps > _CACHED_STEPS:
+                by_age = sorted(self._cached.items(), key=lambda item: item[1].last_use)
+                for old_key, _ in by_age[: 1 + len(by_age) // 8]:  # several at once, so that sorting is rare
+                    del self._cached[old_key]
+                self._cached_steps = sum(len(kept.schedule.order) for kept in self._cached.values())
+
+    def _usual_planner(self, usable: list[int]) -> Planner:
+        planner = self._planner
+        if planner is None or usable != [index for index, target in enumerate(planner.targets) if target.model.tflops]:
+            planner = self._planner = self._new_planner(usable, {})
+        return planner
+
+    def _new_planner(self, usable: list[int], limits: Limits) -> Planner:
+        devices = self._devices
+        needs_rates = callable(self._policy) or not (devices.are_alike or self._policy == "compute-units")
+        machine = devices.machine() if needs_rates else devices.guessed_machine()
+        models = [
+            model if index in usable else replace(model, tflops={}) for index, model in enumerate(machine.devices)
+        ]
+        targets = [
+            Target(model, limits.get(device.index) or device.budget, device.largest_buffer, device.footprint)
+            for model, device in zip(models, devices.members, strict=True)
+        ]
+        return Planner(replace(machine, devices=tuple(models)), targets, self._policy, self._tile)

@@ -1,0 +1,122 @@
+"""A job's state, from when it is submitted until it ends."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future
+from queue import SimpleQueue
+from typing import Any, NamedTuple, cast
+
+import pyopencl as cl
+
+from blasgraph.scheduler.errors import DeviceError
+from blasgraph.scheduler.runtime.devices.device import DeviceFaultError
+from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
+from blasgraph.scheduler.runtime.execute.status import CommandStatus
+from blasgraph.scheduler.runtime.execute.timestamps import Timestamps
+from blasgraph.scheduler.runtime.jobs.bound import BoundProgram
+from blasgraph.scheduler.runtime.jobs.plans import CachedPlan, Limits
+from blasgraph.scheduler.runtime.storage.resident import Resident
+
+
+class Failures(NamedTuple):
+    """What a job has learnt from its failed attempts."""
+
+    latest: DeviceFaultError
+    limits: Limits
+    shortages: int
+    partly_written: bool
+
+    def explain(self, consequence: str) -> DeviceError:
+        written = "out was partly written" if self.partly_written else "out was not written"
+        error = DeviceError(f"{self.latest}; {written}, and the job {consequence}")
+        error.__cause__ = self.latest
+        return error
+
+
+class Submission:
+    """The dispatcher changes it under its lock, and the job's own thread while the job has its turn.
+
+    Most fields start as class attributes, which keeps a small job cheap.
+    """
+
+    future: Future[Any] | None = None
+    """None for a blocking call, which runs in its caller's thread, needs no trace, and sleeps on `wakeups`."""
+    wakeups: "SimpleQueue[None] | None" = None
+    callbacks: Sequence[Callable[[Any], object]] = ()
+
+    waiting_for = 0
+    """How many earlier jobs it must still follow."""
+    devices: Sequence[int] = ()
+    """Those that it queues for, or has its turn on."""
+    may_follow = False
+    """It may be issued while earlier jobs are still running on its device."""
+    has_turn = started = ended = False
+
+    result: object = None
+    error: BaseException | None = None
+    failures: Failures | None = None
+    late_fault: DeviceFaultError | None = None
+    """One that came to light after its turn, and that its next turn must deal with."""
+
+    status: CommandStatus | None = None
+    """That of the attempt which is being issued."""
+    aborted = False
+
+    prepared: PreparedCommands | None = None
+    other_memory: list[int] | None = None
+    timestamps: Timestamps | None = None
+    """These three describe its latest attempt, for the job's plan and trace."""
+
+    def __init__(self, bound: BoundProgram, plan: CachedPlan, gates: Sequence[cl.Event]) -> None:
+        self.bound, self.storages, self.scalars, self.plan = bound, bound.storages, bound.scalars, plan
+        self.gates = gates
+        """The caller's events that it must wait for."""
+
+    def devices_needed(self) -> Sequence[int]:
+        """Those that run its steps, and those with tiles that it must fetch or invalidate."""
+        plan = self.plan
+        if len(plan.team) == len(plan.schedule.targets):
+            return plan.team
+        needed = set(plan.team)
+        for use in plan.residents:
+            if use.read or use.written:
+                needed.update(cast(Resident, self.storages[use.matrix]).devices_needed(bool(use.written)))
+        return sorted(needed)
+
+    def begin_turn(self) -> None:
+        if self.future and not self.started:
+            self.future.set_running_or_notify_cancel()
+        self.started = self.has_turn = True
+
+    def abort(self) -> None:
+        """Stop the job if it runs, or as soon as it does. A signal handler may call this."""
+        self.aborted = True
+        if status := self.status:
+            status.stop(_interruption())
+
+    def raise_if_aborted(self) -> None:
+        if self.aborted:
+            raise _interruption()
+
+    def wake(self) -> None:
+        if self.wakeups:
+            self.wakeups.put(None)
+
+    def settle(self) -> None:
+        """Let go of the operands, and tell whoever waits. The future has no callbacks of its own to run."""
+        future, self.ended, self.storages = self.future, True, ()
+        del self.bound
+        if future is None:
+            self.wake()
+            return
+        self.future = None
+        if self.error is None:
+            future.set_result(self.result)
+        elif isinstance(self.error, CancelledError):
+            Future.cancel(future)
+            future.set_running_or_notify_cancel()
+        else:
+            future.set_exception(self.error)
+
+
+def _interruption() -> DeviceError:
+    return DeviceError("the job was interrupted; its output is undefined")

@@ -1,0 +1,1 @@
+"""Where matrices live: callers' arrays, resident tiles, staging memory and pools of buffers."""

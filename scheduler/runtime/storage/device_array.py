@@ -1,0 +1,103 @@
+"""A caller's array in an OpenCL buffer, as storage."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.decompose.program import Layout
+from blasgraph.decompose.rect import Rect
+from blasgraph.decompose.view import DType
+from blasgraph.scheduler.errors import DeviceError
+from blasgraph.scheduler.runtime.devices.device import Device, timed_queue
+from blasgraph.scheduler.runtime.storage.copies import Rows, copy_any_rows
+from blasgraph.scheduler.runtime.storage.extent import Extent
+from blasgraph.scheduler.runtime.storage.interface import Array, DeviceRows, Mask, StridedStorage
+
+
+class _ContextQueue:
+    """The one queue through which all callers' arrays in a context are copied."""
+
+    def __init__(self, context: cl.Context) -> None:
+        self.queue, self.lock = timed_queue(context, context.devices[0]), threading.Lock()
+
+
+_queues: dict[int, weakref.ref[_ContextQueue]] = {}
+_queues_lock = threading.Lock()
+
+
+class DeviceArray(StridedStorage):
+    """Its extent's addresses are offsets into `buffer`."""
+
+    def __init__(self, buffer: cl.Buffer, offset: int, shape: tuple[int, int], strides: tuple[int, ...], dtype: DType):
+        info: Callable[[cl.mem_info], Any] = buffer.get_info
+        parent = info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        if parent is not None:  # sub-buffers of one buffer can overlap
+            buffer, offset = parent, offset + info(cl.mem_info.OFFSET)
+        self.buffer, self.layout = buffer, Layout(shape, dtype, "device")
+        self.extent = Extent.of(buffer.int_ptr, offset, shape, strides, dtype.itemsize)
+        # OpenCL lets no queue use a buffer while another writes it, not even a different part.
+        self.exclusive_extent = Extent.of(("whole", buffer.int_ptr), 0, (1, 1), (0, 0), 1)
+
+    def read(self, rect: Rect, into: Array) -> None:
+        part = self.extent_of(rect)
+        with self._queue() as queue:
+            if self.layout.dtype == into.dtype and part.has_plain_rows():
+                copy_any_rows(queue, Rows.of_extent(self.buffer, part), into, up=False)
+            else:
+                into[...] = self._read_span(queue, part)[1]
+
+    def write(self, rect: Rect, values: Array, where: Mask | None) -> None:
+        """It may rewrite the bytes between the elements."""
+        part = self.extent_of(rect)
+        with self._queue() as queue:
+            if self.layout.dtype == values.dtype and part.has_plain_rows():
+                copy_any_rows(queue, Rows.of_extent(self.buffer, part), values, up=True)
+            else:
+                span, elements = self._read_span(queue, part)
+                elements[...] = values
+                cl.enqueue_copy(queue, self.buffer, span, dst_offset=part.low)
+
+    def direct(self, rect: Rect, device: Device, writing: bool) -> DeviceRows | None:
+        part = self.extent_of(rect)
+        if self.buffer.context != device.context or not part.has_plain_rows():
+            return None
+        return DeviceRows(Rows.of_extent(self.buffer, part), self._shared.queue, self._shared.lock)
+
+    def bytes_at_hand(self, rect: Rect, device: Device) -> int:
+        return rect.size * self.layout.dtype.itemsize if self.buffer.context == device.context else 0
+
+    def fill_with_zeros(self) -> None:
+        """Not on the caller's queue, which may be waiting for the job that asks."""
+        with self._queue() as queue:
+            cl.enqueue_fill_buffer(queue, self.buffer, np.zeros(1, np.uint32), 0, self.extent.high).wait()
+
+    @cached_property
+    def _shared(self) -> _ContextQueue:
+        context = self.buffer.context
+        with _queues_lock:
+            for key in [key for key, reference in _queues.items() if reference() is None]:
+                del _queues[key]
+            shared = _queues[context.int_ptr]() if context.int_ptr in _queues else None
+            shared = shared or _ContextQueue(context)
+            _queues[context.int_ptr] = weakref.ref(shared)
+            return shared
+
+    @contextmanager
+    def _queue(self) -> Iterator[cl.CommandQueue]:
+        try:
+            with self._shared.lock:
+                yield self._shared.queue
+        except cl.Error as error:  # none of the scheduler's devices is to blame
+            raise DeviceError(f"a pyopencl array could not be copied: {error}") from error
+
+    def _read_span(self, queue: cl.CommandQueue, part: Extent) -> tuple[Array, Array]:
+        """All the bytes from a part's first element to its last, and a view of its elements among them."""
+        span = np.empty(part.high - part.low, np.uint8)
+        cl.enqueue_copy(queue, span, self.buffer, src_offset=part.low)
+        return span, np.ndarray(part.shape, self.layout.dtype, span, part.address - part.low, part.strides)

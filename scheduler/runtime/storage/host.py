@@ -1,0 +1,69 @@
+"""A NumPy array as storage."""
+
+from functools import lru_cache
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.decompose.program import ALIGNMENT, Layout
+from blasgraph.decompose.rect import Rect
+from blasgraph.decompose.view import DType
+from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.storage.copies import has_plain_rows
+from blasgraph.scheduler.runtime.storage.extent import Extent, array_at
+from blasgraph.scheduler.runtime.storage.interface import Array, Mask, StridedStorage
+from blasgraph.scheduler.runtime.storage.pinned import is_pinned
+
+_READ_ONLY = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
+_READ_WRITE = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_WRITE
+
+
+class HostArray(StridedStorage):
+    __slots__ = "array", "extent", "layout", "writable"
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.writable = array, array.flags.writeable
+        self.extent = extent = Extent.of(None, array.ctypes.data, array.shape, array.strides, array.itemsize)
+        self.layout = host_layout(
+            array.shape, extent.strides, array.dtype, extent.address % ALIGNMENT, is_pinned(extent)
+        )
+
+    def read(self, rect: Rect, into: Array) -> None:
+        into[...] = self.array[rect.top : rect.bottom, rect.left : rect.right]
+
+    def write(self, rect: Rect, values: Array, where: Mask | None) -> None:
+        if where is None:
+            self.array[rect.top : rect.bottom, rect.left : rect.right] = values
+        else:
+            np.copyto(self.array[rect.slices], values, where=where)
+
+    def direct(self, rect: Rect, device: Device, writing: bool) -> Array | None:
+        if device.shares_host_memory or self.layout.location == "pinned":
+            part = self.array[rect.slices]
+            return part if has_plain_rows(part) else None
+        return None
+
+    def as_buffer(self, device: Device) -> cl.Buffer:
+        """The caller keeps the array alive for as long as commands use the buffer."""
+        memory, (_, address, _, _, _, _, end) = self.array, self.extent
+        if address % ALIGNMENT or not memory.flags.c_contiguous:
+            address -= address % ALIGNMENT
+            memory = array_at(address, (end - address,), (1,), 1)
+        return cl.Buffer(device.context, _READ_WRITE if self.writable else _READ_ONLY, 0, memory)
+
+
+def dense_layout(shape: tuple[int, int], dtype: DType, *, pinned: bool = False) -> Layout:
+    """That of a new C-ordered array."""
+    return host_layout(shape, (shape[1] * dtype.itemsize, dtype.itemsize), dtype, 0, pinned)
+
+
+@lru_cache(256)
+def host_layout(
+    shape: tuple[int, int], strides: tuple[int, ...], dtype: DType, misalignment: int, pinned: bool
+) -> Layout:
+    (rows, cols), size = shape, dtype.itemsize
+    frame = None
+    if Extent.of(None, 0, shape, strides, size).has_plain_rows() and not (misalignment % size or strides[0] % size):
+        left, pitch = -(misalignment // size), strides[0] // size if rows > 1 else cols
+        frame = Rect(0, rows, left, left + pitch)
+    return Layout(shape, dtype, "pinned" if pinned else "host", frame=frame)

@@ -1,0 +1,75 @@
+"""The one interface through which the runtime reads and writes a matrix, wherever it lives."""
+
+import threading
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from blasgraph.decompose.program import Layout
+from blasgraph.decompose.rect import Rect
+from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.storage.copies import Rows
+from blasgraph.scheduler.runtime.storage.extent import Extent
+
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+class DeviceRows(NamedTuple):
+    """Rows in a caller's buffer. Copies go through `queue` under `lock`, so that no two write the buffer at once."""
+
+    rows: Rows
+    queue: cl.CommandQueue
+    lock: threading.Lock
+
+
+class Storage(ABC):
+    """A row-major matrix. A new kind needs `layout`, `extent_of`, `read` and `write`; the rest is optional.
+
+    Several threads may read and write different rectangles at once.
+    """
+
+    __slots__ = ()
+
+    layout: Layout
+    writable: bool = True
+    exclusive_extent: Extent | None = None
+    """Stands for something larger that no job may use while another writes any part of it."""
+
+    @abstractmethod
+    def extent_of(self, rect: Rect) -> Extent:
+        """The memory that a rectangle occupies. Jobs whose extents overlap run in order."""
+
+    @abstractmethod
+    def read(self, rect: Rect, into: Array) -> None:
+        """Copy a rectangle into a contiguous array, whose dtype the front end has checked."""
+
+    @abstractmethod
+    def write(self, rect: Rect, values: Array, where: Mask | None) -> None:
+        """Store a contiguous array, or its elements `where` a mask is true. Only a "host" matrix gets a mask."""
+
+    def direct(self, rect: Rect, device: Device, writing: bool) -> Array | DeviceRows | None:
+        """The rectangle's own memory, if it has plain rows and the device can copy it with no staging."""
+        return None
+
+    def as_buffer(self, device: Device) -> cl.Buffer:
+        """Its layout's frame, as a buffer over the same memory. Called only if the layout has a frame."""
+        raise NotImplementedError
+
+    def bytes_at_hand(self, rect: Rect, device: Device) -> int:
+        """How much of a rectangle the device can have without the host's help."""
+        return 0
+
+
+class StridedStorage(Storage):
+    """A caller's array, which may share memory with another."""
+
+    __slots__ = ()
+
+    extent: Extent
+
+    def extent_of(self, rect: Rect) -> Extent:
+        return self.extent.part(rect)

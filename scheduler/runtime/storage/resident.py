@@ -1,0 +1,148 @@
+"""The storage behind a `Matrix`: tiles on the devices, and a host array for what is not there."""
+
+import threading
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from blasgraph.decompose.index import RectIndex
+from blasgraph.decompose.program import Layout
+from blasgraph.decompose.rect import Rect, clip, subtract
+from blasgraph.scheduler.memory.commands import Holding
+from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.storage.copies import has_plain_rows
+from blasgraph.scheduler.runtime.storage.extent import Extent
+from blasgraph.scheduler.runtime.storage.interface import Array, Mask, Storage
+
+Tiles = dict[Holding, cl.Buffer]
+
+_FEW_TILES = 8
+"""So few are quicker to hand over whole than to search."""
+
+_making_array = threading.Lock()
+
+
+class DeviceTiles:
+    """One matrix's tiles on one device. Only the job whose turn it is there may change them."""
+
+    __slots__ = "_index", "buffers", "dirty_tiles"
+
+    def __init__(self) -> None:
+        self.buffers: Tiles = {}
+        self.dirty_tiles = 0
+        self._index: RectIndex[Holding] | None = None
+
+    def near(self, rects: Sequence[Rect]) -> Tiles:
+        """Those that overlap any of `rects`, and perhaps others."""
+        if len(self.buffers) <= _FEW_TILES:
+            return self.buffers
+        if self._index is None:
+            self._index = RectIndex()
+            for holding in self.buffers:
+                self._index.add(holding.extent, holding)
+        return {holding: self.buffers[holding] for rect in rects for holding in self._index.overlapping(rect)}
+
+    def add(self, holding: Holding, buffer: cl.Buffer) -> None:
+        self.buffers[holding] = buffer
+        self.dirty_tiles += bool(holding.dirty)
+        if self._index is not None:
+            self._index.add(holding.extent, holding)
+
+    def remove(self, holding: Holding) -> cl.Buffer:
+        self.dirty_tiles -= bool(holding.dirty)
+        if self._index is not None:
+            self._index.remove(holding.extent, holding)
+        return self.buffers.pop(holding)
+
+
+class Resident(Storage):
+    """`read` and `write` reach the host array. It has no finalizer: `Residents` takes its tiles back."""
+
+    def __init__(self, layout: Layout, array: Array | None, devices: int) -> None:
+        """Without an array it is all zeros."""
+        self.layout = layout
+        self._space = object()
+        self._array = array
+        self.blank = array is None
+        """The host array is all zeros, and may not have been made yet."""
+        self.tiles = [DeviceTiles() for _ in range(devices)]
+        self.nbytes = [0] * devices
+        """Of its buffers on each device."""
+        self.lost: list[Rect] = []
+        """Parts that went down with a device or a job."""
+
+    @property
+    def array(self) -> Array:
+        if self._array is None:
+            with _making_array:
+                if self._array is None:
+                    self._array = np.zeros(self.layout.shape, self.layout.dtype)
+        return self._array
+
+    def read(self, rect: Rect, into: Array) -> None:
+        into[...] = self.array[rect.slices]
+
+    def write(self, rect: Rect, values: Array, where: Mask | None) -> None:
+        self.blank = False
+        self.array[rect.slices] = values
+
+    def direct(self, rect: Rect, device: Device, writing: bool) -> Array | None:
+        if not device.shares_host_memory or not has_plain_rows(part := self.array[rect.slices]):
+            return None
+        self.blank = self.blank and not writing
+        return part
+
+    def extent_of(self, rect: Rect) -> Extent:
+        cols = self.layout.shape[1]
+        return Extent.of(self._space, rect.top * cols + rect.left, rect.shape, (cols, 1), 1)
+
+    def bytes_at_hand(self, rect: Rect, device: Device) -> int:
+        extents = [holding.extent for holding in list(self.tiles[device.index].buffers)]
+        return min(rect.size, sum(part.size for part in clip(extents, rect))) * self.layout.dtype.itemsize
+
+    def holdings(self) -> list[Holding]:
+        return [holding for tiles in self.tiles for holding in list(tiles.buffers)]
+
+    def devices_needed(self, writing: bool) -> list[int]:
+        """A writer must invalidate every copy. A reader only needs those that are newer than the host array."""
+        return [device for device, tiles in enumerate(self.tiles) if tiles.dirty_tiles or (writing and tiles.buffers)]
+
+    def add_tile(self, holding: Holding, buffer: cl.Buffer) -> None:
+        tiles = self.tiles[holding.device]
+        if holding in tiles.buffers:  # it has moved to another buffer
+            tiles.buffers[holding] = buffer
+        else:
+            tiles.add(holding, buffer)
+            self.nbytes[holding.device] += holding.nbytes
+
+    def remove_tile(self, holding: Holding) -> cl.Buffer:
+        self.nbytes[holding.device] -= holding.nbytes
+        return self.tiles[holding.device].remove(holding)
+
+    def note_computed(self, rect: Rect) -> None:
+        if self.layout.location != "computed":
+            self.layout = Layout(self.layout.shape, self.layout.dtype, "computed")
+        if self.lost:
+            self.lost = subtract(self.lost, [rect])
+
+    def salvage(self, holding: Holding, outdated: Iterable[Rect]) -> bool:
+        """After a failed job, keep only a tile's data that exists nowhere else. Returns whether there is any."""
+        dirty = subtract(holding.dirty, outdated)
+        rest = holding._replace(dirty=tuple(dirty), stale=tuple(subtract([holding.extent], dirty)))
+        if dirty:
+            self.add_tile(rest, self.tiles[holding.device].buffers[holding])
+        if not dirty or rest != holding:
+            self.remove_tile(holding)
+        return bool(dirty)
+
+    def lose(self, holding: Holding) -> cl.Buffer:
+        self.lost = [*self.lost, *holding.dirty]
+        return self.remove_tile(holding)
+
+    def lose_device(self, device: int) -> list[cl.Buffer]:
+        return [self.lose(holding) for holding in list(self.tiles[device].buffers)]
+
+    def close(self) -> None:
+        self._array = None
+        self.tiles[:] = [DeviceTiles() for _ in self.tiles]

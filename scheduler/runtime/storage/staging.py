@@ -1,0 +1,118 @@
+"""Pinned memory through which ordinary arrays pass on their way to and from the devices."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from blasgraph.scheduler.planning.cost import LARGEST_CHUNK_BYTES
+from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.hook import perform
+from blasgraph.scheduler.runtime.storage.pinned import allocate_pinned
+from blasgraph.scheduler.runtime.threads import WorkerPool
+from blasgraph.scheduler.units import MiB
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+COPIERS = max(2, min(_CORES - 2, 14))
+"""One thread copies at a quarter of the memory's speed. Two cores are left to the threads that enqueue."""
+
+SMALL_JOB_COMMANDS, SMALL_JOB_BYTES = 24, 4 * MiB
+"""A job within these has a place for each of its transfers, and needs no ring."""
+
+PLACE_ALIGNMENT = 256
+
+
+@dataclass(eq=False)
+class StagingSlot:
+    memory: NDArray[np.uint8]
+    copies: list[cl.Event] = field(default_factory=list)
+    """Those that may still be using it."""
+
+
+class Ring:
+    """Pinning is slow, so slots are made only as they are needed, and kept."""
+
+    def __init__(self, devices: Sequence[Device], size: int) -> None:
+        self._devices, self._size, self._unmade = devices, size, size
+        self._free: deque[StagingSlot] = deque()
+        self._changed = threading.Condition()
+
+    def acquire(self) -> StagingSlot:
+        with self._changed:
+            self._changed.wait_for(lambda: self._free or self._unmade)
+            if self._unmade and not (self._free and _is_quiet(self._free[0])):
+                slot = None
+                self._unmade -= 1
+            else:
+                slot = self._free.popleft()
+        if slot is None:
+            try:
+                return StagingSlot(_allocate(self._devices, LARGEST_CHUNK_BYTES))
+            except BaseException:
+                with self._changed:
+                    self._unmade += 1
+                    self._changed.notify()
+                raise
+        for event in slot.copies:
+            with suppress(cl.Error):  # that is for the job that enqueued it to report
+                event.wait()
+        slot.copies = []
+        return slot
+
+    def release(self, slot: StagingSlot) -> None:
+        with self._changed:
+            self._free.append(slot)
+            self._changed.notify()
+
+    def make_all(self) -> None:
+        for slot in [self.acquire() for _ in range(self._size)]:
+            self.release(slot)
+
+    def clear(self) -> None:
+        self._free.clear()
+
+
+def _allocate(devices: Sequence[Device], nbytes: int) -> NDArray[np.uint8]:
+    return perform("pin", None, _pinned_if_possible, devices, nbytes)
+
+
+def _pinned_if_possible(devices: Sequence[Device], nbytes: int) -> NDArray[np.uint8]:
+    for device in devices:
+        if not device.is_cpu and device.failure is None:
+            with suppress(MemoryError):  # unpinned memory is slower, and as correct
+                return allocate_pinned(device.queues["upload"], nbytes)
+    return np.empty(nbytes, np.uint8)
+
+
+def _is_quiet(slot: StagingSlot) -> bool:
+    try:
+        return all(event.command_execution_status <= cl.command_execution_status.COMPLETE for event in slot.copies)
+    except cl.Error:
+        return True
+
+
+class Staging:
+    """One ring for each direction, and the threads that copy into and out of both."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self.up, self.down = Ring(devices, COPIERS + 6), Ring(devices, COPIERS)
+        self.copiers = WorkerPool("copier", COPIERS)
+        self._areas: dict[int, NDArray[np.uint8]] = {}
+
+    def area(self, device: Device) -> NDArray[np.uint8]:
+        """For the small job whose turn it is on the device."""
+        if device.index not in self._areas:
+            self._areas[device.index] = _allocate([device], SMALL_JOB_BYTES + SMALL_JOB_COMMANDS * PLACE_ALIGNMENT)
+        return self._areas[device.index]
+
+    def close(self) -> None:
+        self.copiers.close()
+        self.up.clear()
+        self.down.clear()
+        self._areas.clear()
