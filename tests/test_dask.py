@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from tests import rig
 from tests.reference import PRECISIONS, assert_close, expected, random_matrix, triangle, well_conditioned
@@ -228,6 +229,57 @@ def test_bad_arguments_are_refused_before_anything_runs():
     ]:
         with pytest.raises(error, match=message):
             bgd.gemm(**{"a": a, "b": a} | keywords)
+
+
+def misdeclared(change, chunks, dtype=float):
+    """Declared as 4 by 4 ones in plain arrays of `dtype`, whatever `change` makes of each chunk."""
+    return da.ones((4, 4), chunks=chunks).map_blocks(change, meta=np.empty((0, 0), dtype))
+
+
+@pytest.mark.parametrize(("chunks", "others"), [(4, 4), (2, 2), (4, 2)], ids=["whole", "split", "cut again"])
+@pytest.mark.parametrize("name", "abc")
+@pytest.mark.parametrize(
+    ("change", "error", "words"),
+    [
+        (lambda x: x[:1], ValueError, r"has a chunk of shape \(1, {0}\) where it declares \({0}, {0}\)"),
+        (lambda x: np.ones((5, 5)), ValueError, r"has a chunk of shape \(5, 5\) where it declares \({0}, {0}\)"),
+        (np.ravel, ValueError, r"has a chunk of shape \(\d+,\) where"),
+        (lambda x: x * 1j, TypeError, "declares float64 but has a chunk of complex128"),
+        (lambda x: x.astype(object), TypeError, "declares float64 but has a chunk of object"),
+        (lambda x: np.ma.masked_equal(x, 1), TypeError, "is a masked array"),
+        (lambda x: scipy.sparse.csr_array(x), TypeError, "is sparse"),
+    ],
+    ids=["short", "long", "flat", "complex", "object", "masked", "sparse"],
+)
+def test_a_chunk_that_is_not_what_it_declares(change, error, words, name, chunks, others):
+    operands = dict.fromkeys("abc", da.ones((4, 4), chunks=others)) | {name: misdeclared(change, chunks)}
+    with pytest.raises(error, match=f"^{name} {words.format(chunks)}"):
+        bgd.gemm(**operands, beta=1).compute()
+
+
+def test_chunks_are_checked_in_every_routine_and_where_they_are_only_passed_on():
+    good, bad = da.ones((4, 4), chunks=2), misdeclared(lambda x: x * 1j, 2)
+    for name, result in [
+        ("a", bgd.syrk(bad, uplo="L")),
+        ("b", bgd.trsm(good, bad, uplo="L")),
+        ("c", bgd.syrk(good, uplo="L", c=bad).blocks[0, 1]),
+        ("c", bgd.gemm(good, good, alpha=0, beta=1, c=bad)),
+    ]:
+        with pytest.raises(TypeError, match=f"^{name} declares float64"):
+            result.compute()
+
+
+def test_a_misdeclared_dtype_that_fits_the_precision_is_used():
+    halves = misdeclared(lambda x: x / 2, 2, dtype=int)
+    np.testing.assert_array_equal(bgd.gemm(halves, halves).compute(), np.ones((4, 4)), strict=True)
+
+
+def test_frames_and_lists_are_converted_as_in_the_ordinary_routines():
+    pd = pytest.importorskip("pandas")
+    frame, ones = pd.DataFrame({"x": [0.5, 1.5], "n": [1, 2]}).convert_dtypes(), da.ones((2, 2), chunks=1)
+    np.testing.assert_array_equal(bgd.gemm(frame, ones).compute(), [[1.5, 1.5], [3.5, 3.5]])
+    with pytest.raises(TypeError, match="masked"):
+        bgd.gemm(list(np.ma.masked_equal(np.eye(2), 0)), ones)
 
 
 def test_a_worker_killed_in_mid_job(client):

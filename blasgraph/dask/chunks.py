@@ -3,18 +3,45 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
 import dask.array as da
+import numpy as np
 from dask.base import is_dask_collection
+from numpy.typing import NDArray
 
 from blasgraph.decompose.rules import Lengths
+from blasgraph.decompose.step import DType
+from blasgraph.frontend.conversion import as_ndarray
 from blasgraph.frontend.operands import Placeholder, as_operand, check_dimensions
+
+
+@dataclass(frozen=True)
+class ChunkCheck:
+    """Dask takes a chunk's type, shape and dtype on trust, so they can be checked only once it is computed."""
+
+    name: str
+    declared: DType
+    precision: DType
+
+    def __call__(self, chunk: object, shape: tuple[int, ...]) -> NDArray[Any]:
+        array = as_ndarray(self.name, chunk)
+        if array.shape != shape:
+            raise ValueError(f"{self.name} has a chunk of shape {array.shape} where it declares {shape}")
+        if not np.can_cast(array.dtype, self.precision):
+            raise TypeError(
+                f"{self.name} declares {self.declared} but has a chunk of {array.dtype}, "
+                f"which does not fit safely in {self.precision}"
+            )
+        return array
 
 
 def as_dask_array(name: str, value: Any) -> da.Array:
     if not is_dask_collection(value):
+        if not isinstance(getattr(value, "dtype", None), np.dtype):  # Dask slices the others, such as files, lazily
+            value = as_ndarray(name, value)
         as_operand(name, value)  # before Dask's conversion drops a mask
     array: da.Array = da.asarray(value)  # type: ignore[no-untyped-call]
     if any(math.isnan(length) for length in array.shape):
@@ -36,6 +63,19 @@ def common_cuts(arrays: Iterable[tuple[str, da.Array]]) -> dict[str, Lengths]:
         for letter, lengths in zip(letters, array.chunks, strict=True):
             edges[letter].update(accumulate(lengths, initial=0))
     return {letter: _lengths_between(sorted(found)) for letter, found in edges.items()}
+
+
+def cut_into(array: da.Array, grid: tuple[Lengths, ...], check: ChunkCheck) -> da.Array:
+    """Chunks are only ever sliced, never joined. They are checked first, since slices would hide a wrong shape."""
+    if array.chunks == grid:
+        return array
+    checked = array.map_blocks(_checked_chunk, check, meta=array._meta)
+    cut: da.Array = checked.rechunk(grid, method="tasks")
+    return cut
+
+
+def _checked_chunk(chunk: object, check: ChunkCheck, block_info: Any = None) -> NDArray[Any]:
+    return check(chunk, block_info[None]["chunk-shape"])
 
 
 def _lengths_between(edges: list[int]) -> Lengths:

@@ -9,6 +9,7 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
+from blasgraph.dask.chunks import ChunkCheck
 from blasgraph.dask.worker import BlockStep
 from blasgraph.decompose.rules import Cuts, Lengths, split, spread_depth
 from blasgraph.decompose.step import Step
@@ -26,18 +27,23 @@ _SHORT_CHAIN = 4
 """Halving a chain of products costs a sum of blocks, which is not worth it for a chain this short."""
 
 
-def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> dict[Key, Task]:
+def build_tasks(
+    name: str, op: Op, grids: Grids, sources: Mapping[str, str], checks: Mapping[str, ChunkCheck]
+) -> dict[Key, Task]:
     """The tasks of the dask array `name`. `sources` names the dask array behind each matrix that has one."""
     blocks = _Blocks(grids)
     steps = [part for step in op._equations for part in _split(step, blocks.cuts(step))]
     last_writes = {blocks.locate(step.c): number for number, step in enumerate(steps)}
     latest: dict[_Block, Key] = {}
 
-    def current(block: _Block) -> TaskRef | None:
+    def current(block: _Block) -> Task | TaskRef | None:
         if block in latest:
             return TaskRef(latest[block])
         matrix, index = block
-        return TaskRef((sources[matrix], *index)) if matrix in sources else None
+        if matrix not in sources:
+            return None
+        # Inside the task that reads it: under a key of its own, a chunk would count twice in a worker's memory.
+        return Task(None, checks[matrix], TaskRef((sources[matrix], *index)), blocks.shape(block))
 
     tasks: dict[Key, Task] = {}
     for number, step in enumerate(steps):
@@ -51,8 +57,7 @@ def build_tasks(name: str, op: Op, grids: Grids, sources: Mapping[str, str]) -> 
 
     for index in product(*(range(len(lengths)) for lengths in grids["c"])):
         if ("c", index) not in latest:
-            key, given = (name, *index), current(("c", index))
-            shape = tuple(lengths[position] for lengths, position in zip(grids["c"], index, strict=True))
+            key, given, shape = (name, *index), current(("c", index)), blocks.shape(("c", index))
             tasks[key] = Task(key, np.asarray, given, op.dtype) if given else Task(key, np.zeros, shape, op.dtype)
     return tasks
 
@@ -97,6 +102,10 @@ class _Blocks:
         axes = self._positions.get(view.matrix, self._positions["c"])
         corner = view.rect.top, view.rect.left
         return view.matrix, tuple(positions[start] for positions, start in zip(axes, corner, strict=False))
+
+    def shape(self, block: _Block) -> tuple[int, ...]:
+        matrix, index = block
+        return tuple(lengths[position] for lengths, position in zip(self._grids[matrix], index, strict=True))
 
     def _as_seen(self, view: View) -> tuple[Lengths, Lengths]:
         rows, cols = (*self._grids[view.matrix], (1,))[:2]  # a vector is one column

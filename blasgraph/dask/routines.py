@@ -10,7 +10,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from blasgraph import lazy
-from blasgraph.dask.chunks import as_dask_array, common_cuts, placeholder_for
+from blasgraph.dask.chunks import ChunkCheck, as_dask_array, common_cuts, cut_into, placeholder_for
 from blasgraph.dask.graph import Grids, build_tasks
 from blasgraph.frontend import flags
 from blasgraph.frontend.op import Op
@@ -79,14 +79,13 @@ def _result(op: Op, arrays: Mapping[str, da.Array], axes: Mapping[str, str]) -> 
     if 0 in op.shape:
         empty: da.Array = da.zeros(op.shape, dtype=op.dtype, chunks=grids["c"])
         return empty
-    # An operand with no elements is never read. The others' chunks are only ever sliced, never joined.
-    aligned = {
-        name: array.rechunk(grids[name], method="tasks")  # type: ignore[no-untyped-call]
-        for name, array in arrays.items()
-        if array.size
+    checks = {name: ChunkCheck(name, array.dtype, op.dtype) for name, array in arrays.items()}
+    # An operand with no elements is never read.
+    aligned: dict[str, Any] = {
+        name: cut_into(array, grids[name], checks[name]) for name, array in arrays.items() if array.size
     }
     sources = {name: array.name for name, array in aligned.items()}
     name = f"{op._routine}-{tokenize(repr(op._equations), op._scalars, op.dtype, grids, sources)}"
-    tasks = build_tasks(name, op, grids, sources)
+    tasks = build_tasks(name, op, grids, sources, checks)
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=list(aligned.values()))
     return da.Array(graph, name, grids["c"], dtype=op.dtype)  # type: ignore[no-untyped-call]

@@ -11,6 +11,7 @@ from blasgraph.decompose.program import MatrixInfo, Program
 from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.step import DType
 from blasgraph.decompose.view import View
+from blasgraph.frontend.conversion import as_ndarray
 from blasgraph.frontend.op import Arguments, Op
 from blasgraph.frontend.operands import Operand, OperandSource, as_operand, as_output
 from blasgraph.frontend.tasks import check_resident, claim
@@ -66,8 +67,8 @@ class Matrix(OperandSource):
         target = self[key]
         if isinstance(value, int | float | complex):  # like NumPy, Python's scalars take on the matrix's precision
             value = np.asarray(value, np.result_type(value, self.dtype))
-        if isinstance(value, np.ndarray | np.generic | list | tuple | range) and not hasattr(value, "_mask"):
-            value = np.asarray(value)
+        if isinstance(value, np.ndarray | np.generic | list | tuple | range):
+            value = as_ndarray("the value", value)
             try:
                 value = np.broadcast_to(value, target.shape)
             except ValueError:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.step import DType
+from blasgraph.frontend.conversion import as_ndarray, check_within_buffer
 from blasgraph.frontend.flags import boolean, check_shape
 from blasgraph.frontend.precision import check_convertible
 from blasgraph.scheduler.limits import MAX_SIDE
@@ -81,7 +82,7 @@ def as_operand(name: str, value: Any) -> Operand:
             return Operand(value, Rect.whole(*matrix_shape(value.shape)), vector=len(value.shape) == 1)
         if isinstance(value, cl_array.Array):
             return _device_operand(name, value)
-        value = _as_ndarray(name, value)
+        value = as_ndarray(name, value)
     check_convertible(name, value.dtype)
     check_dimensions(name, value.shape)
     array = value[:, None] if value.ndim == 1 else value.view()  # whose shape nobody else can change
@@ -113,17 +114,6 @@ def check_dimensions(name: str, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{name} has shape {shape}, and a side may be {MAX_SIDE:,} at most; split it")
 
 
-def _as_ndarray(name: str, value: object) -> np.ndarray[Any, Any]:
-    if hasattr(value, "_mask") and isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(...)")
-    if hasattr(value, "nnz"):
-        raise TypeError(f"{name} is sparse; convert it to a dense array")
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} cannot be read as an array: {error}") from error
-
-
 def _device_operand(name: str, value: cl_array.Array) -> Operand:
     check_convertible(name, value.dtype)
     check_dimensions(name, value.shape)
@@ -135,6 +125,7 @@ def _device_operand(name: str, value: cl_array.Array) -> Operand:
     if not value.size:  # it has no buffer
         storage = HostArray(np.empty(shape, value.dtype))
     elif isinstance(value.base_data, cl.MemoryObjectHolder):  # a pooled buffer serves as well as a plain one
+        check_within_buffer(name, value)
         storage = DeviceArray(cast(cl.Buffer, value.base_data), value.offset, shape, strides, value.dtype)
     else:
         raise TypeError(f"{name} is in shared virtual memory; pass a pyopencl array that is backed by a buffer")

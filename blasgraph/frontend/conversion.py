@@ -1,0 +1,72 @@
+"""Other libraries' arrays, judged by what they turn out to hold and not by what they declare."""
+
+import sys
+from collections import deque
+from typing import Any, cast
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+from numpy.typing import NDArray
+
+from blasgraph.scheduler.runtime.extent import Extent
+
+_SEQUENCES = list, tuple, deque
+_NUMBERS = int, float, complex, np.generic
+
+
+def as_ndarray(name: str, value: object) -> NDArray[Any]:
+    """Like `numpy.asarray`, but refuses whatever would lose a mask or a missing value on the way."""
+    return np.asarray(_convert(name, value, levels=2))
+
+
+def check_within_buffer(name: str, array: cl_array.Array) -> None:
+    """pyopencl takes any shape, strides and offset on trust. For a matrix or vector that has a buffer."""
+    extent = Extent.of(None, array.offset, (*array.shape, 1)[:2], (*array.strides, 0)[:2], array.dtype.itemsize)
+    size = cast(cl.Buffer, array.base_data).size
+    if extent.low < 0 or extent.high > size:
+        raise ValueError(
+            f"{name} does not fit in its buffer of {size} bytes: with shape {array.shape}, strides {array.strides} "
+            f"and offset {array.offset}, it reaches from byte {extent.low} to byte {extent.high}"
+        )
+
+
+def _convert(name: str, value: Any, levels: int) -> NDArray[Any]:
+    """Looks into `levels` of nested lists. Any more make too many dimensions for an operand."""
+    if hasattr(type(value), "__dask_graph__") and hasattr(type(value), "__array__"):
+        value = value.compute()  # its own __array__ drops the chunks' masks
+    if _is_from_pandas(value):
+        value = _pandas_values(name, value)
+    if hasattr(value, "nnz"):
+        raise TypeError(f"{name} is sparse; convert it to a dense array")
+    if levels and isinstance(value, _SEQUENCES) and not _holds_only_numbers(value):
+        value = [_convert(f"{name}[{index}]", item, levels - 1) for index, item in enumerate(value)]
+    try:
+        array = np.asanyarray(value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} cannot be read as an array: {error}") from error
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):  # numpy.ma is slow to import
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored; fill it with numpy.ma.filled")
+    return array
+
+
+def _holds_only_numbers(items: Any) -> bool:
+    return all(issubclass(kind, _NUMBERS) for kind in set(map(type, items)))
+
+
+def _is_from_pandas(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(
+        value, pandas.DataFrame | pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray
+    )
+
+
+def _pandas_values(name: str, value: Any) -> Any:
+    """By itself, pandas makes objects of unlike columns, and NaN of a missing value."""
+    declared = list(value.dtypes) if value.ndim == 2 else [value.dtype]
+    nullable = [hasattr(dtype, "numpy_dtype") for dtype in declared]
+    if any(nullable) and (np.asarray(value.isna()) & nullable).any():
+        raise ValueError(f"{name} has a missing value; fill it with fillna, or drop it")
+    stored = {getattr(dtype, "numpy_dtype", dtype) for dtype in declared}
+    numeric = stored and all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in stored)
+    return value.to_numpy(np.result_type(*stored) if numeric else None)
