@@ -168,7 +168,7 @@ def _triangular(
     diag: int = 0,
     overwrite_b: int = 0,
 ) -> _Array:
-    b = _cast("b", b, dtype)
+    given, b = b, _cast("b", b, dtype)
     a, operand, which = _matrix("a", a, dtype), _matrix("b", b, dtype), _flag("side", side, _SIDE)
     order = operand.shape[which == "right"]
     if routine is bg.trmm and a.shape[0] >= a.shape[1] >= order:  # SciPy takes the leading block of a larger a
@@ -184,7 +184,7 @@ def _triangular(
         alpha=_scalar("alpha", alpha, dtype),
         out=_matrix("b", result, dtype),
     )
-    return result
+    return _as_given(given, result) if result is b else result
 
 
 def _accumulate(
@@ -195,8 +195,7 @@ def _accumulate(
         result, beta = np.zeros(shape, dtype, order="F"), 0
     else:
         result = _cast("c", c, dtype)
-        if not (overwrite and _is_reusable(result)):
-            result = result.copy(order="F")
+        result = _as_given(c, result) if overwrite and _is_reusable(result) else result.copy(order="F")
     out = _matrix("c", result, dtype)
     if out.shape != shape:
         raise ValueError(f"c must have shape {shape}, not {result.shape}")
@@ -206,6 +205,11 @@ def _accumulate(
 
 def _is_reusable(array: _Array) -> bool:
     return array.flags.f_contiguous and array.flags.aligned and array.flags.writeable
+
+
+def _as_given(argument: ArrayLike, cast: _Array) -> _Array:
+    """SciPy returns the very array that it overwrote, so a subclass such as `numpy.matrix` stays one."""
+    return argument if isinstance(argument, np.ndarray) and argument.dtype == cast.dtype else cast
 
 
 def _cast(name: str, value: ArrayLike, dtype: DType) -> _Array:

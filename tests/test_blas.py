@@ -119,6 +119,23 @@ def test_discarding_an_imaginary_part_warns():
     np.testing.assert_array_equal(result, SQUARE)
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("subclass", [np.asmatrix, np.ma.masked_array])
+@pytest.mark.parametrize("name", ["dgemm", "dsymm", "dsyrk", "dsyr2k", "dtrmm", "dtrsm", "zherk"])
+@pytest.mark.parametrize("tile", [None, 2])
+def test_an_overwritten_subclass_is_returned_as_scipy_returns_it(name, subclass, tile):
+    arguments = next(positional_calls(name, np.random.default_rng(2)))
+    last = max(place for place, argument in enumerate(arguments) if isinstance(argument, np.ndarray))
+    for order, overwrite, swapped in product("CF", (0, 1), (False, True)):
+        dtype = arguments[last].dtype.newbyteorder("S" if swapped else "=")
+        ours, theirs = (subclass(arguments[last].astype(dtype, order)) for _ in range(2))
+        with rig.scheduler(2, tile=tile):
+            result = getattr(blas, name)(*arguments[:last], ours, *arguments[last + 1 :], overwrite)
+        wanted = getattr(scipy_blas, name)(*arguments[:last], theirs, *arguments[last + 1 :], overwrite)
+        assert (type(result), result is ours) == (type(wanted), wanted is theirs)
+        assert_close(np.asarray(result), np.asarray(wanted), N)
+
+
 def test_a_read_only_array_is_never_overwritten():
     c = np.ones((2, 2), order="F")
     c.flags.writeable = False
