@@ -3,10 +3,11 @@
 import hashlib
 import logging
 import os
-import tempfile
 from pathlib import Path
 
 import platformdirs
+
+from blasgraph.atomic import replacement_for
 
 logger = logging.getLogger(__name__)
 
@@ -18,12 +19,10 @@ def cache_directory() -> Path:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, never a part. Makes missing directories; raises `OSError`."""
+    """Makes missing directories; raises `OSError`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as directory:
-        draft = Path(directory, path.name)
+    with replacement_for(path, path.name) as draft:
         draft.write_bytes(content)
-        draft.replace(path)
 
 
 def fingerprint(*parts: object) -> str:

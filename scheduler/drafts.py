@@ -3,10 +3,11 @@
 import errno
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from blasgraph.atomic import replacement_for
 
 
 @contextmanager
@@ -19,15 +20,14 @@ def draft_of(path: Path) -> Iterator[Path]:
         raise ValueError(f"{path} is not a regular file, so it cannot be replaced")
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, "the file is read-only", str(path))
-    with blamed_on(path):
-        folder = tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-", ignore_cleanup_errors=True)
-    with folder:
-        draft = Path(folder.name, path.name)
+    with ExitStack() as replacement:
+        with blamed_on(path):
+            draft = replacement.enter_context(replacement_for(target, path.name))
         yield draft
         with blamed_on(path):
             if target.exists():
                 shutil.copymode(target, draft)
-            draft.replace(target)
+            replacement.close()
 
 
 @contextmanager
