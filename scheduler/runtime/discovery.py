@@ -9,6 +9,7 @@ import pyopencl as cl
 from blasgraph.scheduler.errors import NoDeviceError
 from blasgraph.scheduler.limits import MAX_DEVICES
 from blasgraph.scheduler.runtime.forks import claim_opencl
+from blasgraph.scheduler.runtime.identity import once_each
 
 DeviceChoice = str | Sequence[cl.Device | cl.CommandQueue] | None
 
@@ -24,8 +25,17 @@ def is_cpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU)
 
 
+def is_gpu(device: cl.Device) -> bool:
+    """Other accelerators, such as an FPGA's emulator, are neither GPUs nor CPUs."""
+    return bool(device.type & cl.device_type.GPU) and not is_cpu(device)
+
+
+def has_float64(device: cl.Device) -> bool:
+    return "cl_khr_fp64" in device.extensions.split()
+
+
 def find_devices() -> list[cl.Device]:
-    """Every usable device once, GPUs first. `blasgraph devices` shows these indices."""
+    """Every usable device, once for each of its drivers, and CPUs last. `blasgraph devices` shows these indices."""
     claim_opencl()
     try:
         platforms = cl.get_platforms()
@@ -52,8 +62,7 @@ def select_devices(choice: DeviceChoice) -> list[cl.Device | cl.CommandQueue]:
         source, choice = "BLASGRAPH_DEVICES", os.environ.get("BLASGRAPH_DEVICES", "").strip() or None
     chosen: list[cl.Device | cl.CommandQueue]
     if choice is None:
-        devices = find_devices()
-        chosen = [device for device in devices if not is_cpu(device)] or [devices[0]]
+        chosen = [*_default(find_devices())]
     elif isinstance(choice, str):
         devices = find_devices()
         chosen = [device for word in choice.split(",") for device in _named(word.strip().lower(), devices, source)]
@@ -68,9 +77,22 @@ def select_devices(choice: DeviceChoice) -> list[cl.Device | cl.CommandQueue]:
     return chosen
 
 
+def _default(devices: list[cl.Device]) -> list[cl.Device]:
+    """The GPUs, with the CPU if none of them has float64. Other accelerators serve only if there is nothing else."""
+    gpus = _gpus(devices)
+    return gpus if any(map(has_float64, gpus)) else gpus + _cpu(devices) or devices
+
+
+def _gpus(devices: list[cl.Device]) -> list[cl.Device]:
+    return once_each([device for device in devices if is_gpu(device)])
+
+
+def _cpu(devices: list[cl.Device]) -> list[cl.Device]:
+    return [device for device in devices if is_cpu(device)][:1]  # further runtimes drive the same cores
+
+
 def _named(word: str, devices: list[cl.Device], source: str) -> list[cl.Device]:
-    gpus = [device for device in devices if not is_cpu(device)]
-    cpu = [device for device in devices if is_cpu(device)][:1]  # further runtimes drive the same cores
+    gpus, cpu = _gpus(devices), _cpu(devices)
     groups = {"gpu": gpus, "cpu": cpu, "all": gpus + cpu} | {str(i): [device] for i, device in enumerate(devices)}
     if word not in groups:
         raise ValueError(f"{source} names the unknown device {word!r}; choose from {', '.join(groups)}")

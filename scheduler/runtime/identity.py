@@ -1,0 +1,88 @@
+"""Telling whether two drivers show the same GPU."""
+
+import ctypes
+import struct
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyopencl as cl
+
+_DEVICE_UUID_KHR, _DEVICE_PCI_BUS_INFO_KHR = 0x106A, 0x410F
+_ANSWER_BYTES = 16
+_TOPOLOGY_TYPE_PCIE_AMD = 1
+
+_VENDORS = {0x1002: "Advanced Micro Devices", 0x10DE: "NVIDIA", 0x8086: "Intel"}
+"""By PCI vendor ID, how the vendor's own platform signs itself."""
+
+
+class _Address(NamedTuple):
+    domain: int | None
+    """AMD's own query leaves it out."""
+    bus: int
+    device: int
+    function: int
+
+
+class _Identity(NamedTuple):
+    platform: cl.Platform
+    vendor_id: int
+    uuid: bytes | None
+    address: _Address | None
+
+    def is_same_gpu(self, other: "_Identity") -> bool:
+        """A driver's own devices are distinct even at one address, as the partitions of a card are."""
+        if self.platform == other.platform:
+            return False
+        if self.uuid and self.uuid == other.uuid:  # unequal ones prove nothing, since drivers derive them differently
+            return True
+        if self.vendor_id != other.vendor_id or not (self.address and other.address):
+            return False
+        domains = {self.address.domain, other.address.domain} - {None}
+        return len(domains) <= 1 and self.address[1:] == other.address[1:]
+
+
+def once_each(gpus: Sequence[cl.Device]) -> list[cl.Device]:
+    """The GPUs in their order, each through its vendor's driver if that shows it, else through the first that does."""
+    if len({gpu.platform for gpu in gpus}) < 2:
+        return list(gpus)
+    kept: dict[cl.Device, _Identity] = {}
+    for gpu in sorted(gpus, key=_has_vendors_driver, reverse=True):
+        identity = _Identity(gpu.platform, gpu.vendor_id, _uuid(gpu), _address(gpu))
+        if not any(map(identity.is_same_gpu, kept.values())):
+            kept[gpu] = identity
+    return [gpu for gpu in gpus if gpu in kept]
+
+
+def _has_vendors_driver(gpu: cl.Device) -> bool:
+    return gpu.vendor_id in _VENDORS and gpu.platform.vendor.startswith(_VENDORS[gpu.vendor_id])
+
+
+def _uuid(gpu: cl.Device) -> bytes | None:
+    answer = _query(gpu, "cl_khr_device_uuid", _DEVICE_UUID_KHR)
+    return answer if answer and any(answer) else None
+
+
+def _address(gpu: cl.Device) -> _Address | None:
+    if answer := _query(gpu, "cl_khr_pci_bus_info", _DEVICE_PCI_BUS_INFO_KHR):
+        return _Address(*struct.unpack("4I", answer))
+    if "cl_amd_device_attribute_query" in gpu.extensions.split():
+        try:
+            topology = gpu.topology_amd
+        except cl.Error:  # a driver may answer only some of the extension's queries
+            return None
+        if topology.type == _TOPOLOGY_TYPE_PCIE_AMD:
+            return _Address(None, topology.bus % 256, topology.device, topology.function)  # a signed byte
+    return None
+
+
+def _query(device: cl.Device, extension: str, parameter: int) -> bytes | None:
+    """pyopencl refuses these queries, so they go to the OpenCL loader that it is linked with."""
+    # Windows does not look for a symbol among a library's dependencies.
+    if extension not in device.extensions.split() or sys.platform == "win32":
+        return None
+    answer = ctypes.create_string_buffer(_ANSWER_BYTES)
+    status = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo(
+        ctypes.c_void_p(device.int_ptr), ctypes.c_uint(parameter), ctypes.c_size_t(_ANSWER_BYTES), answer, None
+    )
+    return answer.raw if status == cl.status_code.SUCCESS else None
