@@ -51,6 +51,8 @@ def test_a_file_saved_on_windows_is_the_same(tmp_path):
         ("link_gb_s = 50", 'link_gb_s = "50"', "link_gb_s"),
         ("link_gb_s = 50", "link_gb_s = nan", "link_gb_s"),
         ("link_gb_s = 50", "link_gb_s = 50,5", "line"),
+        ("memory_gib = 140", "memory_gib = 1e-12", "memory_gib"),
+        ("memory_gib = 140", "memory_gib = 1e-9", "memory_gib"),
         ("count = 2", "count = 0", "count"),
         ("count = 2", "count = 1000000000", "count"),
         ("compute_units = 132", "compute_units = 1.5", "compute_units"),

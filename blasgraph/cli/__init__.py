@@ -1,16 +1,16 @@
 """The `blasgraph` command."""
 
-import io
-import signal
 import sys
+
+from blasgraph.cli.signals import stop_on_signals
+from blasgraph.cli.streams import guarded_streams
 
 __all__ = ["main"]
 
 
 def main() -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name must not fail a finished job
+    stop_on_signals()
     from blasgraph.cli.app import execute
 
-    return execute(sys.argv[1:])
+    with guarded_streams():
+        return execute(sys.argv[1:])

@@ -1,7 +1,5 @@
 """The set of commands, and how each kind of failure becomes one line and a status."""
 
-import os
-import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -15,6 +13,7 @@ from blasgraph.cli.devices import devices
 from blasgraph.cli.output import WrongResultError
 from blasgraph.cli.plan import plan
 from blasgraph.cli.run import run
+from blasgraph.cli.streams import print_remark
 from blasgraph.cli.tune import tune
 from blasgraph.kernels import KernelError
 
@@ -46,7 +45,6 @@ def execute(arguments: Sequence[str]) -> int:
     try:
         with program.make_context("blasgraph", [*arguments] or ["--help"]) as context:
             program.invoke(context)
-        sys.stdout.flush()
     except typer.Exit as request:
         return request.exit_code
     except _UsageError as error:
@@ -55,7 +53,6 @@ def execute(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), FAILED)
@@ -67,5 +64,5 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print("blasgraph: error:", *filter(None, map(str.strip, message.splitlines())), file=sys.stderr)
+    print_remark("error", message)
     return status

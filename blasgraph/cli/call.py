@@ -10,6 +10,7 @@ import numpy as np
 import blasgraph
 from blasgraph.bench.case import TRIANGULAR, Case, Precision, Routine, parameters_of, parse_size
 from blasgraph.cli.arrays import load_array
+from blasgraph.cli.inputs import reading
 from blasgraph.cli.options import choose
 from blasgraph.decompose.step import DType
 from blasgraph.frontend.precision import check_convertible, promoted
@@ -50,7 +51,8 @@ class Call:
             return {name: blasgraph.placeholder(s, self.case.dtype) for name, s in self.case.input_shapes.items()}
         arrays = {}
         for name, path in (self.files | ({"c": c} if c else {})).items():
-            arrays[name] = load_array(path)
+            with reading(path):
+                arrays[name] = load_array(path)
             check_convertible(str(path), arrays[name].dtype)
             if self.precision and not np.can_cast(arrays[name].dtype, self.precision):
                 raise TypeError(f"{path} holds {arrays[name].dtype}, which does not fit safely in {self.precision}")

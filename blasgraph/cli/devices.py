@@ -10,10 +10,11 @@ import blasgraph
 from blasgraph.cli import options
 from blasgraph.cli.drafts import drafts
 from blasgraph.cli.output import print_json, print_table
+from blasgraph.cli.streams import summary_of
 from blasgraph.frontend.measure import measure_machine
 from blasgraph.kernels import suitable_families
 from blasgraph.scheduler.drafts import blamed_on
-from blasgraph.scheduler.runtime.discovery import find_devices, is_cpu, select_devices
+from blasgraph.scheduler.runtime.discovery import find_devices, has_float64, is_cpu, is_gpu, select_devices
 from blasgraph.scheduler.units import format_bytes
 
 
@@ -30,22 +31,23 @@ def devices(
     if save:
         with drafts(save) as draft, blasgraph.Scheduler(devices) as scheduler, blamed_on(save):
             measure_machine(scheduler._engine.fleet.devices, afresh=True).save(draft[save])
-    if as_json:
-        print_json(found)
-        return
-    print_table(["Index", "Name", "Type", "Units", "Memory", "float64", "Kernels", "Platform"], map(_row, found))
-    if save:
-        print(f"wrote {save}")
+    with summary_of([save] if save else []):
+        if as_json:
+            print_json(found)
+            return
+        print_table(["Index", "Name", "Type", "Units", "Memory", "float64", "Kernels", "Platform"], map(_row, found))
+        if save:
+            print(f"wrote {save}")
 
 
 def describe(device: cl.Device) -> dict[str, Any]:
     return {
         "index": find_devices().index(device),
         "name": device.name.strip(),
-        "type": "CPU" if is_cpu(device) else "GPU",
+        "type": "CPU" if is_cpu(device) else "GPU" if is_gpu(device) else "accelerator",
         "compute_units": device.max_compute_units,
         "memory": device.global_mem_size,
-        "float64": bool(device.double_fp_config),
+        "float64": has_float64(device),
         "family": suitable_families(device)[0],
         "platform": device.platform.name.strip(),
         "opencl": device.version.strip(),

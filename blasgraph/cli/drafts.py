@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from blasgraph.cli.signals import finish_despite_signals
 from blasgraph.scheduler.drafts import draft_of
 
 
@@ -21,3 +22,5 @@ def drafts(*paths: Path | None) -> Iterator[dict[Path, Path]]:
         raise ValueError(f"two outputs name the same file: {', '.join(map(str, wanted))}")
     with ExitStack() as stack:
         yield {path: stack.enter_context(draft_of(path)) for path in wanted}
+        if wanted:
+            finish_despite_signals()  # "interrupted" would say that no file has changed

@@ -9,7 +9,9 @@ import blasgraph
 from blasgraph.cli import options
 from blasgraph.cli.call import Call
 from blasgraph.cli.drafts import check_suffix, drafts
+from blasgraph.cli.inputs import reading
 from blasgraph.cli.output import print_json, trace_totals
+from blasgraph.cli.streams import summary_of
 from blasgraph.scheduler.analysis.usage import usage_by_device
 from blasgraph.scheduler.drafts import blamed_on
 
@@ -63,13 +65,14 @@ def plan(
         for path in outputs:
             with blamed_on(path):
                 (trace if path.suffix.lower() in TRACE_FORMATS else planned).save(draft[path])
-    if as_json:
-        usages = zip(planned.device_names, usage_by_device(trace), strict=True)
-        summary = {"routine": call.routine, "dtype": precision.name, "shape": shape, **trace_totals(trace)}
-        details = {"devices": [{"name": name, **usage._asdict()} for name, usage in usages]}
-        print_json(summary | details | {"bottleneck": trace.bottleneck, "outputs": list(map(str, outputs))})
-    else:
-        print(trace, *(f"wrote {path}" for path in outputs), sep="\n")
+    with summary_of(draft):
+        if as_json:
+            usages = zip(planned.device_names, usage_by_device(trace), strict=True)
+            summary = {"routine": call.routine, "dtype": precision.name, "shape": shape, **trace_totals(trace)}
+            details = {"devices": [{"name": name, **usage._asdict()} for name, usage in usages]}
+            print_json(summary | details | {"bottleneck": trace.bottleneck, "outputs": list(map(str, outputs))})
+        else:
+            print(trace, *(f"wrote {path}" for path in outputs), sep="\n")
 
 
 def _machine(name: str | None, devices: str | None) -> blasgraph.Machine:
@@ -79,8 +82,9 @@ def _machine(name: str | None, devices: str | None) -> blasgraph.Machine:
     if devices is not None:
         raise ValueError("give --machine or --devices, not both")
     bundled = blasgraph.Machine.bundled_names()
-    if name.lower() in bundled and not Path(name).is_file():
-        return blasgraph.Machine.bundled(name)
-    if not Path(name).exists():
-        raise ValueError(f"--machine {name!r} is neither a file nor one of {', '.join(bundled)}")
-    return blasgraph.Machine.load(name)
+    with reading(Path(name)):
+        if name.lower() in bundled and not Path(name).is_file():
+            return blasgraph.Machine.bundled(name)
+        if not Path(name).exists():
+            raise ValueError(f"--machine {name!r} is neither a file nor one of {', '.join(bundled)}")
+        return blasgraph.Machine.load(name)

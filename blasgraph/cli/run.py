@@ -17,6 +17,7 @@ from blasgraph.cli.arrays import create_array
 from blasgraph.cli.call import Call
 from blasgraph.cli.drafts import check_suffix, drafts
 from blasgraph.cli.output import WrongResultError, print_json, trace_totals
+from blasgraph.cli.streams import summary_of
 from blasgraph.decompose.step import DType
 from blasgraph.scheduler.analysis.usage import usage_by_device
 from blasgraph.scheduler.drafts import blamed_on
@@ -77,10 +78,11 @@ def run(
                     trace.save(draft[report])
         operands.clear()  # some systems cannot replace a file that is mapped
     summary |= {"output": output and str(output), "report": report and str(report)}
-    if as_json:
-        print_json(summary)
-    else:
-        _print(summary)
+    with summary_of(draft):
+        if as_json:
+            print_json(summary)
+        else:
+            _print(summary)
 
 
 def _compute(

@@ -29,6 +29,8 @@ def _is_tables(value: object) -> bool:
 
 
 _AMOUNT = _Key("a positive number, without quotes or a unit", _is_amount)
+# Less is under ten bytes, which hold no step and may round to none.
+_MEMORY = _Key("a number from 1e-8 up, without quotes or a unit", lambda value: _is_amount(value) and value >= 1e-8)
 _COUNT = _Key("a whole number from 1 up", lambda value: _is_amount(value) and value == math.floor(value))
 _TEXT = _Key("text in quotes", lambda value: isinstance(value, str))
 
@@ -42,7 +44,7 @@ _DEVICE_KEYS = {
     "name": _TEXT,
     "count": _COUNT._replace(required=False),
     "compute_units": _COUNT,
-    "memory_gib": _AMOUNT,
+    "memory_gib": _MEMORY,
     "link_gb_s": _AMOUNT,
     "tflops": _Key("a table such as { float32 = 54, float64 = 49 }", lambda v: isinstance(v, dict) and bool(v)),
     "shares_host_memory": _Key("true or false", lambda value: isinstance(value, bool), required=False),

@@ -178,14 +178,14 @@ def test_wrong_result_is_not_written(shell, monkeypatch):
     assert "the result is wrong" in shell.error("run gemm --size 5 -o x.npy")
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_interruption(shell, interruption):
     line = "-m blasgraph run gemm --size 2000 --tile 40 -o x.npy"
     with subprocess.Popen(
         [sys.executable, *line.split()],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore it
+        preexec_fn=lambda: signal.signal(interruption, signal.SIG_DFL),  # background jobs and nohup ignore some
     ) as process:
         while process.poll() is None and not any(Path().glob(".writing-*/x.npy")):
             time.sleep(0.01)
