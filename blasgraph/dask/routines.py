@@ -85,7 +85,8 @@ def _result(op: Op, arrays: Mapping[str, da.Array], axes: Mapping[str, str]) -> 
         name: cut_into(array, grids[name], checks[name]) for name, array in arrays.items() if array.size
     }
     sources = {name: array.name for name, array in aligned.items()}
-    name = f"{op._routine}-{tokenize(repr(op._equations), op._scalars, op.dtype, grids, sources)}"
+    # As text, since Dask 2025.1 gives a dict another token in each process.
+    name = f"{op._routine}-{tokenize(repr((op._equations, op._scalars, op.dtype, grids, sources)))}"
     tasks = build_tasks(name, op, grids, sources, checks)
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=list(aligned.values()))
     return da.Array(graph, name, grids["c"], dtype=op.dtype)  # type: ignore[no-untyped-call]
