@@ -1,5 +1,6 @@
 """The set of commands, and how each kind of failure becomes one line and a status."""
 
+import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -28,7 +29,7 @@ for _command in devices, run, plan, bench, tune, check:
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"blasgraph {blasgraph.__version__}")
+        print(f"blasgraph {blasgraph.__version__}", flush=True)
         raise typer.Exit
 
 
@@ -45,6 +46,7 @@ def execute(arguments: Sequence[str]) -> int:
     try:
         with program.make_context("blasgraph", [*arguments] or ["--help"]) as context:
             program.invoke(context)
+        sys.stdout.flush()
     except typer.Exit as request:
         return request.exit_code
     except _UsageError as error:

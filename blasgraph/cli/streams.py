@@ -1,4 +1,4 @@
-"""Standard output and error, which may be closed or full. That must not change a command's exit status."""
+"""Standard output and error, which may be closed or full. That must not fail a command whose files are in place."""
 
 import io
 import os
@@ -6,6 +6,7 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 
 @contextmanager
@@ -19,7 +20,7 @@ def guarded_streams() -> Iterator[None]:
             try:
                 stream.flush()
             except OSError:  # Python would try again at exit, and then exit with 120
-                os.dup2(nowhere.fileno(), stream.fileno())
+                _discard(stream)
 
 
 @contextmanager
@@ -31,6 +32,7 @@ def summary_of(written: Collection[Path]) -> Iterator[None]:
     except OSError as error:
         if not written:
             raise
+        _discard(sys.stdout)
         if not isinstance(error, BrokenPipeError):
             print_remark("warning", f"wrote {', '.join(map(str, written))}, but cannot print the summary: {error}")
 
@@ -39,3 +41,8 @@ def print_remark(kind: str, message: str) -> None:
     """One line on standard error."""
     with suppress(OSError):
         print(f"blasgraph: {kind}:", *filter(None, map(str.strip, message.splitlines())), file=sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

@@ -85,6 +85,7 @@ def test_a_full_disk_under_both_streams_does_not_fail_a_finished_run():
     [
         ("plan gemm --size 9 --machine h200 -o out.svg", 0, "warning: wrote out.svg, but"),
         ("plan gemm --size 9 --machine h200", 1, "error: "),
+        ("--version", 1, "error: "),
         ("devices --save out.toml", 0, "warning: wrote out.toml, but"),
         ("bench --size 9 --peers none --repeats 1 --json --plot out.svg", 1, "error: "),
     ],
