@@ -18,6 +18,7 @@ import numpy as np
 import pyopencl as cl
 
 import blasgraph as bg
+from blasgraph.frontend.scheduler import engine_of
 from blasgraph.scheduler.runtime.devices import discovery
 from blasgraph.scheduler.runtime.hook import intercepted
 
@@ -61,6 +62,10 @@ def scheduler(count=1, in_place=0, **settings):
 
     with intercepted(interceptor):
         return bg.Scheduler([queue(index) for index in range(count)], **settings)
+
+
+def pools(scheduler):
+    return engine_of(scheduler).resources.pools
 
 
 def machine(*units, tflops_per_unit=0.37, link_gb_s=50, host_copy_gb_s=34, memory_gib=140):

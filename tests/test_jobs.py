@@ -13,7 +13,7 @@ import pytest
 
 import blasgraph as bg
 from blasgraph import lazy
-from blasgraph.scheduler.runtime.mover import Mover
+from blasgraph.scheduler.runtime.hook import intercepted
 from tests import rig
 from tests.reference import assert_close, expected, random_matrix, well_conditioned
 
@@ -66,11 +66,9 @@ def test_no_command_starts_before_its_predecessors_end(rng, count):
         assert spans[earlier].end <= spans[later].start
 
 
-@pytest.mark.parametrize(("copy", "kind"), [("_read_home", "upload"), ("_write_home", "download")])
-def test_a_staged_transfers_span_includes_the_hosts_copy(monkeypatch, copy, kind):
-    original = getattr(Mover, copy)
-    monkeypatch.setattr(Mover, copy, lambda *args: (time.sleep(0.05), original(*args)))
-    with rig.scheduler() as scheduler:
+@pytest.mark.parametrize(("copy", "kind"), [("read", "upload"), ("write", "download")])
+def test_a_staged_transfers_span_includes_the_hosts_copy(copy, kind):
+    with rig.before([copy], lambda _: time.sleep(0.05)), rig.scheduler() as scheduler:
         job = scheduler.submit(lazy.syrk(ONES[::-1], uplo="full", out=np.empty((8, 8))[::-1]))
     assert max(span.end - span.start for span in job.trace.spans if span.kind == kind) > 0.045
 
@@ -130,12 +128,9 @@ def test_jobs_on_the_same_memory_run_in_order_and_others_pass_them(gate):
     assert (d == 40).all()
 
 
-def test_independent_jobs_run_side_by_side(monkeypatch):
-    from blasgraph.scheduler.runtime.executor import Executor
-
-    meeting, run = threading.Barrier(2, timeout=30), Executor.run
-    monkeypatch.setattr(Executor, "run", lambda *args: (meeting.wait(), run(*args)))
-    with bg.Scheduler([rig.queue(0)] * 2) as scheduler:
+def test_independent_jobs_run_side_by_side():
+    meeting = threading.Barrier(2, timeout=30)
+    with rig.before(["launch"], lambda _: meeting.wait()), bg.Scheduler([rig.queue(0)] * 2) as scheduler:
         jobs = [scheduler.submit(lazy.gemm(ONES, ONES)) for _ in range(2)]
     assert all((job.result() == 8).all() for job in jobs)
 
@@ -301,19 +296,19 @@ def test_a_long_job_shows_progress(monkeypatch, capsys):
     assert "GFLOP" in capsys.readouterr().err
 
 
-def test_direct_copies_are_enqueued_only_shortly_before_they_can_run(monkeypatch):
-    enqueue, early, uploads = Mover._enqueue, [], []
+def test_direct_copies_are_enqueued_only_shortly_before_they_can_run():
+    early, uploads = [], []
 
-    def watched(mover, index, *args):
-        command, events = mover._commands[index], mover._board.events
-        if command.kind == "upload":
-            uploads.append(index)
-        awaited = uploads[:-2] if command.kind == "upload" else command.after
-        early.append(any(event.command_execution_status != COMPLETE for i in awaited for event in events[i]))
-        enqueue(mover, index, *args)
+    def watched(operation, proceed):
+        if operation.name not in ("upload", "download"):
+            return proceed()
+        awaited = uploads[:-1] if operation.name == "upload" else operation.arguments[-1]
+        early.append(any(event.command_execution_status != COMPLETE for event in awaited))
+        event = proceed()
+        uploads.extend([event] * (operation.name == "upload"))
+        return event
 
-    monkeypatch.setattr(Mover, "_enqueue", watched)
-    with rig.scheduler(tile=256) as scheduler:
+    with rig.scheduler(tile=256) as scheduler, intercepted(watched):
         a, c = scheduler.empty_pinned((2, 768, 768))
         a[:] = 1
         assert (bg.gemm(a, a, out=c) == 768).all()

@@ -1,6 +1,7 @@
 """Machine files, and measuring a real machine."""
 
 import json
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import pytest
 
 import blasgraph as bg
 from blasgraph.cli.devices import devices
-from blasgraph.frontend import measure
+from blasgraph.frontend import scheduler as front
+from blasgraph.scheduler.runtime.devices import rates
 from tests import rig
 
 FORMAT_1 = Path(__file__).with_name("data") / "machine-format-1.toml"
@@ -51,6 +53,8 @@ def test_a_file_saved_on_windows_is_the_same(tmp_path):
         ("link_gb_s = 50", 'link_gb_s = "50"', "link_gb_s"),
         ("link_gb_s = 50", "link_gb_s = nan", "link_gb_s"),
         ("link_gb_s = 50", "link_gb_s = 50,5", "line"),
+        ("memory_gib = 140", "memory_gib = 1e-12", "memory_gib"),
+        ("memory_gib = 140", "memory_gib = 1e-9", "memory_gib"),
         ("count = 2", "count = 0", "count"),
         ("count = 2", "count = 1000000000", "count"),
         ("compute_units = 132", "compute_units = 1.5", "compute_units"),
@@ -74,10 +78,9 @@ def test_bundled_machines_say_where_their_figures_come_from():
 @pytest.fixture
 def measurements(tmp_path, monkeypatch):
     """An empty store of rates, and a list of the devices that get measured."""
-    measured, real = [], measure._measure
-    monkeypatch.setattr(measure, "cache_directory", lambda: tmp_path)
-    monkeypatch.setattr(measure, "_known", {})
-    monkeypatch.setattr(measure, "_measure", lambda device: measured.append(device.name) or real(device))
+    measured, real = [], front.calibrate
+    monkeypatch.setattr(rates, "cache_directory", lambda: tmp_path)
+    monkeypatch.setattr(front, "calibrate", lambda device: measured.append(device.name) or real(device))
     return measured
 
 
@@ -88,12 +91,11 @@ def test_like_devices_need_no_measuring(measurements):
 
 
 def test_a_model_is_measured_once_and_a_damaged_cache_costs_a_warning(measurements, tmp_path, caplog):
-    (tmp_path / measure._FILE).write_text("{ oops")
+    (tmp_path / rates.RATES_FILE).write_text("{ oops")
     machines = []
     for _ in range(2):
         with bg.Scheduler([rig.queue(0)] * 2) as scheduler:
             machines.append(scheduler.machine)
-        measure._known.clear()
     assert len(measurements) == 1
     assert machines[0] == machines[1]
     assert machines[0].source == "measured"
@@ -103,13 +105,12 @@ def test_a_model_is_measured_once_and_a_damaged_cache_costs_a_warning(measuremen
 
 def test_saving_a_machine_file_replaces_rates_that_were_measured_under_load(measurements, tmp_path):
     def host_copy():
-        measure._known.clear()
         with bg.Scheduler("0") as scheduler:
             return scheduler.machine.host_copy_gb_s
 
     host_copy()
-    cache = tmp_path / measure._FILE
-    slow = {name: dict.fromkeys(rates, 1e-6) for name, rates in json.loads(cache.read_text()).items()}
+    cache = tmp_path / rates.RATES_FILE
+    slow = {name: dict.fromkeys(kept, 1e-6) for name, kept in json.loads(cache.read_text()).items()}
     cache.write_text(json.dumps(slow | {"another model": next(iter(slow.values()))}))
     assert host_copy() == 1e-6
     devices("0,0", save=tmp_path / "box.toml")
@@ -117,3 +118,23 @@ def test_saving_a_machine_file_replaces_rates_that_were_measured_under_load(meas
     assert host_copy() > 0.01
     assert len(measurements) == 2
     assert "another model" in json.loads(cache.read_text())
+
+
+def test_rates_that_a_real_job_beats_are_corrected_for_later_plans_and_processes(measurements, tmp_path):
+    def slowly(operation):
+        time.sleep(0.01)  # so that the copies last long enough to be believed
+
+    with rig.scheduler() as scheduler:
+        name = front.engine_of(scheduler).devices.members[0].model_name
+    slow = {"float32": 1e-9, "float64": 1e-9, "link_gb_s": 1e-6, "host_copy_gb_s": 1e6}
+    (tmp_path / rates.RATES_FILE).write_text(json.dumps({name: slow}))
+    a = np.ones((1024, 1024))
+    with rig.scheduler(tile=512) as scheduler, rig.before(("read", "write"), slowly):
+        assert scheduler.machine.devices[0].link_gb_s == 1e-6
+        bg.gemm(a, a)
+        corrected = scheduler.machine
+    assert corrected.devices[0].link_gb_s > 1e-3
+    assert corrected.host_copy_gb_s == 1e6  # a slow job proves nothing
+    with rig.scheduler() as scheduler:
+        assert scheduler.machine == corrected
+    assert not measurements

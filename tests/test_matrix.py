@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import blasgraph as bg
 from blasgraph import lazy
+from blasgraph.scheduler.runtime.hook import intercepted
 from tests import rig
 from tests.reference import PRECISIONS, assert_close, expected, random_matrix, well_conditioned
 
@@ -158,18 +159,15 @@ def test_every_routine_streams_memory_maps_within_the_limit(tmp_path, rng, routi
     assert_close(np.load(tmp_path / "c.npy"), expected(routine, a, b, **flags), 300)
 
 
-def test_the_drivers_buffers_never_exceed_the_limit(monkeypatch):
-    from blasgraph.scheduler.runtime.pool import BufferPool
+def test_the_drivers_buffers_never_exceed_the_limit():
+    totals = []
 
-    take, totals = BufferPool.take, []
+    def counted(operation, proceed):
+        outcome = proceed()
+        totals.extend(pool.lent_bytes + pool.idle_bytes for pool in rig.pools(scheduler))
+        return outcome
 
-    def counted(pool, nbytes, budget):
-        buffer = take(pool, nbytes, budget)
-        totals.append(pool.lent_bytes + pool._idle_bytes)
-        return buffer
-
-    monkeypatch.setattr(BufferPool, "take", counted)
-    with rig.scheduler(tile=16, memory_limit=20_000) as scheduler:
+    with rig.scheduler(tile=16, memory_limit=20_000) as scheduler, intercepted(counted):
         kept = [bg.gemm(scheduler.put(np.ones((n, n))), np.ones((n, n))) for n in (37, 50, 9, 41)]
         assert [matrix.get()[0, 0] for matrix in kept] == [37, 50, 9, 41]
     assert 15_000 < max(totals) <= 20_000

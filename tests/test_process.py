@@ -173,8 +173,7 @@ def test_a_thousand_products_leak_nothing():
         objects, _ = census()
         churn(range(1000, 0, -1))
         assert census()[0] < objects + 2000
-        for device in scheduler._engine.fleet.devices:
-            assert device.pool.lent_bytes + device.pool._idle_bytes < 100_000
+        assert all(pool.lent_bytes + pool.idle_bytes < 100_000 for pool in rig.pools(scheduler))
 
 
 def test_a_hundred_schedulers_leak_nothing():
@@ -188,3 +187,22 @@ def test_a_hundred_schedulers_leak_nothing():
     assert after[0] < before[0] + 500
     assert after[1] <= before[1]
     assert after[2] <= before[2] + 10  # drivers count a context's queues, buffers and events among its references
+
+
+def test_ctrl_c_ends_a_wait_that_no_signal_breaks():
+    """As on Windows, where Ctrl-C only sets a flag that Python looks at between bytecodes."""
+    program = """
+import _thread
+with rig.scheduler() as s:
+    gate = cl.UserEvent(rig.context(0))
+    for call in s.run, lambda op, gates: s.submit(op, gates).result():
+        op = bg.lazy.gemm(ones[:4, :4], ones[:4, :4])
+        s.run(op)
+        threading.Timer(0.2, _thread.interrupt_main).start()
+        try:
+            call(op, [gate])
+        except KeyboardInterrupt:
+            print("stopped")
+    gate.set_status(0)
+"""
+    assert rig.run_python(PRELUDE + program, timeout=60).split() == ["stopped"] * 2

@@ -120,7 +120,8 @@ def test_a_random_program_equals_numpy(monkeypatch, family, seed):
         return {node: rng.integers(len(machine.devices)) for node in graph}
 
     policy = ["compute-units", "compute-units", "earliest-finish", scatter][rng.integers(4)]
-    with rig.scheduler(rng.integers(1, 4), tile=tile, memory_limit=limit, policy=policy) as scheduler:
+    in_place = [0, 0, 1, 3][rng.integers(4)]
+    with rig.scheduler(rng.integers(1, 4), in_place, tile=tile, memory_limit=limit, policy=policy) as scheduler:
         twins = Twins(scheduler, rng)
         for _ in range(14):
             twins.pick([twins.add_op] * 6 + [twins.submit, twins.submit, twins.assign, twins.look])()

@@ -1,5 +1,7 @@
 """Use from a program that has its own pyopencl queues and arrays."""
 
+import threading
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
@@ -7,6 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import blasgraph as bg
+from blasgraph.scheduler.runtime.devices import device
+from blasgraph.scheduler.runtime.hook import intercepted
 from tests import rig
 
 VALUES = np.arange(20 * 20, dtype=float).reshape(20, 20) % 7
@@ -97,26 +101,27 @@ def test_a_job_waits_for_work_already_on_an_arrays_queue(in_order):
 
 def test_every_event_is_flushed_before_another_queue_waits_for_it(monkeypatch):
     """CPU runtimes forgive a missing flush, so only the order of the calls can show one."""
-    from blasgraph.scheduler.runtime import board, device
+    unflushed, waited, lock = {}, [], threading.Lock()
 
-    class CountingQueue(cl.CommandQueue):
+    class WatchedQueue(cl.CommandQueue):
         def flush(self):
-            seen = [event for events in boards[-1].events for event in events if event.command_queue == self]
-            super().flush()
-            flushed.update(seen)
+            with lock:
+                super().flush()
+                unflushed.pop(self.int_ptr, None)
 
-    def checked(self, command):
-        events = wait_list(self, command)
-        waited.extend(event in flushed for event in events)
-        return events
+    def interceptor(operation, proceed):
+        if operation.name not in ("launch", "upload", "download"):
+            return proceed()
+        queue, *_, wait_for = operation.arguments
+        with lock:
+            waited.extend(event not in unflushed.get(event.command_queue.int_ptr, ()) for event in wait_for or ())
+            outcome = proceed()
+            unflushed.setdefault(queue.int_ptr, []).extend(outcome if isinstance(outcome, list) else [outcome])
+        return outcome
 
-    boards, flushed, waited = [], set(), []
-    wait_list, init = board.Board.wait_list, board.Board.__init__
     profiling = cl.command_queue_properties.PROFILING_ENABLE
-    monkeypatch.setattr(device, "new_queue", lambda context, handle: CountingQueue(context, handle, profiling))
-    monkeypatch.setattr(board.Board, "__init__", lambda self, commands: boards.append(self) or init(self, commands))
-    monkeypatch.setattr(board.Board, "wait_list", checked)
-    with rig.scheduler(2, tile=7):
+    monkeypatch.setattr(device, "timed_queue", lambda context, handle: WatchedQueue(context, handle, profiling))
+    with rig.scheduler(2, tile=7), intercepted(interceptor):
         assert_array_equal(bg.gemm(VALUES, VALUES.astype(int)), VALUES @ VALUES)
     assert waited
     assert all(waited)

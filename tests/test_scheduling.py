@@ -133,8 +133,8 @@ def test_more_devices_never_make_a_job_slower(routine, n, pinned):
 def test_a_resident_triangle_is_left_whole_for_the_kernels_to_split(routine, dtype):
     a, b = (placeholder((8192, 8192), dtype) for _ in range(2))
     op = getattr(lazy, routine)(a, b, uplo="lower", out=b)
-    program = Binding([op]).program
-    resident = program._replace(matrices=tuple(info._replace(location="stored") for info in program.matrices))
+    program = Binding([op], None).program
+    resident = program._replace(layouts=tuple(each._replace(location="stored") for each in program.layouts))
     machine = rig.machine(132, tflops_per_unit=0.4)
     planner = Planner(machine, bg.plan(op, machine)._schedule.targets, "throughput", None)
     assert len(planner.schedule(resident, [{}]).order) == 1

@@ -40,9 +40,9 @@ class Engine:
         members, workers = devices.members, WorkerPool("worker")
         pools = [BufferPool(device) for device in members]
         self.devices, self.residents = devices, Residents(pools)
-        self._resources = Resources(members, pools, self.residents, Staging(members), workers)
+        self.resources = Resources(members, pools, self.residents, Staging(members), workers)
         self._plans = Plans(devices, policy, tile)
-        self._dispatcher = Dispatcher(len(members), Runner(devices, self._plans, self._resources, progress), workers)
+        self._dispatcher = Dispatcher(len(members), Runner(devices, self._plans, self.resources, progress), workers)
         self._closed = False
         _dispatchers.add(self._dispatcher)
 
@@ -79,8 +79,8 @@ class Engine:
 
     def pin_staging(self) -> None:
         """Pay now what the first large jobs would pay bit by bit."""
-        self._resources.staging.up.make_all()
-        self._resources.staging.down.make_all()
+        self.resources.staging.up.make_all()
+        self.resources.staging.down.make_all()
 
     def is_being_written(self, extent: Extent) -> bool:
         return bool(self._dispatcher.predecessors([MemoryUse(extent, reads=True, writes=False)]))
@@ -104,10 +104,10 @@ class Engine:
     def _release_devices(self) -> None:
         if not self._closed:
             self._closed = True
-            self._resources.staging.close()
+            self.resources.staging.close()
             self._plans.clear()
             self.residents.close()
-            for pool, device in zip(self._resources.pools, self.devices.members, strict=True):
+            for pool, device in zip(self.resources.pools, self.devices.members, strict=True):
                 pool.clear()
                 device.close()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blasgraph as bg
-from blasgraph.scheduler.runtime.fleet import Fleet
+from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
 from tests import rig
 from tests.report import jobs
 
@@ -147,7 +147,7 @@ def test_a_hostile_name_stays_text(page, show, name):
 
 
 def test_a_comparison_switches_between_a_simulated_and_a_measured_run(page, show, monkeypatch):
-    monkeypatch.setattr(Fleet, "machine", jobs.machine(2))
+    monkeypatch.setattr(DeviceSet, "machine", lambda _: jobs.machine(2))
     with rig.scheduler(2, tile=8) as scheduler:
         x = bg.lazy.gemm(scheduler.put(np.ones((16, 16))), np.ones((16, 16)))
         measured = scheduler.submit(bg.lazy.syrk(x, uplo="full")).trace

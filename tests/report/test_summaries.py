@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import blasgraph as bg
-from blasgraph.scheduler.runtime.fleet import Fleet
+from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
 from tests import rig
 from tests.report import jobs
 
@@ -62,7 +62,7 @@ def test_a_large_machine_prints_a_short_table():
 
 
 def test_a_real_run_is_labelled_and_printed_without_measuring(monkeypatch, tmp_path):
-    monkeypatch.setattr(Fleet, "machine", property(lambda fleet: pytest.fail("the devices were measured")))
+    monkeypatch.setattr(DeviceSet, "machine", lambda _: pytest.fail("the devices were measured"))
     with rig.scheduler(2, tile=8) as scheduler:
         job = scheduler.submit(bg.lazy.gemm(np.ones((16, 16)), np.ones((16, 16))))
         assert "(measured)" in str(job.trace)
@@ -73,7 +73,7 @@ def test_a_real_run_is_labelled_and_printed_without_measuring(monkeypatch, tmp_p
 
 
 def test_a_real_run_may_beat_its_bounds(monkeypatch, tmp_path):
-    monkeypatch.setattr(Fleet, "machine", jobs.machine(1, host_copy_gb_s=1e-12))
+    monkeypatch.setattr(DeviceSet, "machine", lambda _: jobs.machine(1, host_copy_gb_s=1e-12))
     with rig.scheduler(tile=8) as scheduler:
         trace = scheduler.submit(bg.lazy.gemm(np.ones((16, 16)), np.ones((16, 16)))).trace
         trace.save(tmp_path / "run.html")

@@ -14,7 +14,7 @@ from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.machines.machine import DeviceModel
 from blasgraph.scheduler.memory.commands import QUEUES
 from blasgraph.scheduler.planning.targets import USABLE_MEMORY
-from blasgraph.scheduler.runtime.devices.discovery import is_cpu
+from blasgraph.scheduler.runtime.devices.discovery import has_float64, is_cpu
 from blasgraph.scheduler.runtime.hook import perform
 from blasgraph.scheduler.units import GiB
 
@@ -47,7 +47,7 @@ class Device:
         self.compute_units = handle.max_compute_units
         self.memory = handle.global_mem_size
         self.largest_buffer = handle.max_mem_alloc_size
-        self.precisions = ("float32", "float64") if "cl_khr_fp64" in handle.extensions.split() else ("float32",)
+        self.precisions = ("float32", "float64") if has_float64(handle) else ("float32",)
         self.model_name = f"{handle.platform.name} / {self.name} / {handle.driver_version}"
         self.tick_seconds = tick_seconds(handle)
         self.failure: str | None = None
