@@ -1,6 +1,7 @@
 """The measurements behind docs/performance.md, each beside its target.
 
 python benchmarks/suite.py host resident -o results.jsonl    # run groups, and append a JSON line for each case
+python benchmarks/suite.py sweeps --seconds 0.1              # the groups that sweep sizes, with a new alpha each call
 python benchmarks/suite.py all --shrink 32                   # a quick trial on a CPU
 python benchmarks/suite.py --report results.jsonl --plots docs/pictures    # Markdown tables and SVG plots
 """
@@ -8,6 +9,7 @@ python benchmarks/suite.py --report results.jsonl --plots docs/pictures    # Mar
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -17,6 +19,8 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from unittest import mock
+
+from loops import NewAlpha, bare_launch, compare_chains
 
 import blasgraph as bg
 from blasgraph.bench.case import HERMITIAN, Case
@@ -68,6 +72,26 @@ class Lab:
         self._record(record, ours, ", ".join(parts))
         return comparison.ours.seconds if comparison.ours.status == "ok" else float("nan")
 
+    def sweep(self, case, setting, peer, at_least=None, ours=None):
+        """Like `compare`, but with a new alpha in each of our calls. The peer's alpha is 1, its cheapest."""
+        contender = NewAlpha(ours or self.ours)
+        comparison = self.bench.compare(contender, case, setting, () if self.options.no_peers or not peer else [peer])
+        self.record_briefly(case, comparison, at_least, ours)
+        return comparison.ours.seconds if comparison.ours.status == "ok" else float("nan")
+
+    def record_briefly(self, case, comparison, at_least, ours=None):
+        """A sweep has many cases, so each prints only its size and times."""
+        transposed = "".join(f" {name}" for name in case.keywords if name.startswith("trans"))
+        label = comparison.label + transposed
+        if comparison.ours.status != "ok":
+            self.failed.append(label)
+        times = [
+            format_seconds(one.seconds) if one.status == "ok" else f"{one.name} {one.status} {one.note}"
+            for one in comparison.measurements
+        ]
+        record = comparison.to_json() | {"label": label, "value": comparison.ratio, "at_least": at_least}
+        self._record(record, ours, " vs ".join(times), shown=f"{case.routine} {case.size}{transposed}")
+
     def seconds(self, case, setting, ours=None):
         known = self._timed.get((repr(case), setting)) if ours is None else None
         return known or self.compare(case, setting, (), ours=ours)
@@ -87,9 +111,10 @@ class Lab:
         environment = os.environ | {"BLASGRAPH_DEVICES": self.options.devices or os.getenv("BLASGRAPH_DEVICES", "")}
         return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
 
-    def _record(self, record, ours, detail):
+    def _record(self, record, ours, detail, shown=None):
         devices = " + ".join(device.name for device in (ours or self.ours).scheduler.devices)
-        print(f"{time.monotonic() - self._started:4.0f}s {record['label']}: {detail} {verdict(record)}", flush=True)
+        elapsed = time.monotonic() - self._started
+        print(f"{elapsed:4.0f}s {shown or record['label']}: {detail} {verdict(record)}", flush=True)
         if self.options.output:
             with self.options.output.open("a", encoding="utf-8") as file:
                 print(json.dumps({"group": self.group, "devices": devices} | record), file=file)
@@ -136,7 +161,7 @@ def medium(lab):
 
 
 def tiny(lab):
-    """A repeated small product, host to host"""
+    """A small product, host to host"""
     lab.compare(lab.case("gemm", 64), "ordinary", ["pytorch"], 1 / 1.5)
 
 
@@ -264,11 +289,78 @@ def cpu(lab):
             lab.compare(lab.case(routine, 3000), "ordinary", ["numpy"], 0.75, ours)
 
 
+def target_at(size, targets):
+    """A target holds from its size up to the next target's, so that a dip between the two is a miss."""
+    return max((ratio for smallest, ratio in targets.items() if size >= smallest), default=None)
+
+
+def chains(lab):
+    """Dependent resident products, submitted without waiting, against PyTorch"""
+    targets = {1000: 0.4, 2000: 0.8, 4000: 0.95}
+    squares = 500, 750, 1000, 1201, 1536, 2000, 2305, 3000, 4000, 4801, 6000
+    shapes = [(n, target_at(n, targets)) for n in squares] + [((3000, 500, 3000), None), ((700, 5001, 700), None)]
+    for size, at_least in shapes:
+        case = lab.case("gemm", size)
+        comparison = compare_chains(lab.bench, lab.ours.scheduler, case, with_pytorch=not lab.options.no_peers)
+        lab.record_briefly(case, comparison, at_least)
+
+
+def blocking(lab):
+    """Blocking resident products, against PyTorch"""
+    targets = {500: 0.25, 2000: 0.7, 3000: 0.85}
+    for size in 300, 500, 640, 777, 1000, 1281, 1536, 1777, 2000, 2049, 2305, 2700, 3000, 3333, 4097, 5000, 6000:
+        lab.sweep(lab.case("gemm", size), "resident", "pytorch", target_at(size, targets))
+    for size in (4000, 500, 2000), (300, 5000, 1001), (3000, 3000, 200), (500, 500, 20000):
+        lab.sweep(lab.case("gemm", size), "resident", "pytorch")
+
+
+def thin(lab):
+    """A large resident matrix times a few vectors, against PyTorch"""
+    side = 20000
+    for trans, counts in ({}, (1, 3, 16, 33, 64)), ({"trans_a": "T"}, (1, 7, 16, 64)):
+        for count in counts:
+            lab.sweep(lab.case("gemm", (side, count, side), **trans), "resident", "pytorch", 0.6)
+    for trans, counts in ({}, (1, 16, 47, 64)), ({"trans_b": "T"}, (1, 16, 64)):
+        for count in counts:
+            lab.sweep(lab.case("gemm", (count, side, side), **trans), "resident", "pytorch", 0.6)
+
+
+def triangular(lab):
+    """Resident trmm and trsm, against cuBLAS"""
+    for size in 1024, 1500, 2048, 2501, 3072, 4096, 5555, 8192:
+        for routine in "trmm", "trsm":
+            lab.sweep(lab.case(routine, size), "resident", "cublas", target_at(size, {2048: 0.8}))
+    for size in (4096, 700, 4096), (1500, 6000, 1500):
+        for routine in "trmm", "trsm":
+            lab.sweep(lab.case(routine, size), "resident", "cublas")
+
+
+def small(lab):
+    """Small and medium sizes on ordinary arrays, against PyTorch"""
+    for size in 64, 129, 300, 500, 700, 851, 1000, 1201, 1500, 2048, 3000:
+        for routine in MAIN:
+            lab.sweep(lab.case(routine, size), "ordinary", "pytorch", target_at(size, {64: 0.7, 700: 1}))
+    for size in (2000, 300, 1000), (700, 3001, 700):
+        lab.sweep(lab.case("gemm", size), "ordinary", "pytorch")
+
+
+def overhead(lab):
+    """On the CPU, a tiny blocking resident product against a bare kernel launch with a wait"""
+    launch = statistics.median(lab.bench.times(bare_launch(select_devices("cpu")[0])))
+    with lab.variant(devices="cpu") as ours:
+        for size in 4, 16:
+            job = lab.sweep(lab.case("gemm", size), "resident", None, ours=ours)
+            detail = f"{format_seconds(job)} vs {format_seconds(launch)}"
+            lab.figure(f"bare launches that gemm {size} costs", job / launch, at_most=5, detail=detail)
+
+
+SWEEPS = chains, blocking, thin, triangular, small
 GROUPS = {
     group.__name__.replace("_", "-"): group
     for group in (
         *(host, ragged, new, routines, hermitian, medium, tiny, pinned, resident, resident_complex, cliffs, shapes),
         *(local_memory, with_cpu, out_of_core, host_memory, start, prediction, prediction_large, cpu),
+        *(*SWEEPS, overhead),
     )
 }
 
@@ -328,7 +420,7 @@ def print_table(header, rows):
 def main():
     listing = "groups:\n" + "\n".join(f"  {name:18}{group.__doc__}" for name, group in GROUPS.items())
     parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help="run in this order; or all")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help="run in this order; also all, or sweeps")
     parser.add_argument("-o", "--output", type=Path, help="append JSON lines to this file")
     parser.add_argument("--devices")
     parser.add_argument("--shrink", type=int, default=1, help="divide every side by this")
@@ -341,14 +433,15 @@ def main():
     options = parser.parse_args()
     if options.report:
         return report(options.report, options.plots)
-    names = list(GROUPS) if options.groups == ["all"] else options.groups
+    several = {"all": list(GROUPS), "sweeps": [group.__name__ for group in SWEEPS]}
+    names = [name for given in options.groups for name in several.get(given, [given])]
     if not names or set(names) - set(GROUPS):
         parser.error(f"name groups from: {', '.join(GROUPS)}")
 
     lab = Lab(options)
     print(lab.ours.scheduler)
     for lab.group in names:
-        print(f"# {lab.group}", flush=True)
+        print(f"# {lab.group}: {GROUPS[lab.group].__doc__}", flush=True)
         try:
             GROUPS[lab.group](lab)
         except Exception:

@@ -4,19 +4,19 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import pyopencl as cl
 
 from blasgraph.bench.case import Case
 from blasgraph.bench.contender import Contender, Setting, Trial, UnavailableError
-from blasgraph.bench.data import POISON, Arena, Operands, overwrite
+from blasgraph.bench.data import POISON, Arena, Array, overwrite
 from blasgraph.bench.peers.clblast import CLBlast
 from blasgraph.bench.peers.cublas import Cublas, CublasXt, likely_block_sizes, load_cublas
 from blasgraph.bench.peers.host import NumPy
 from blasgraph.bench.peers.pytorch import PyTorch, Torch
-from blasgraph.bench.probe import probe
+from blasgraph.bench.probe import Verdict, probe
 from blasgraph.bench.results import Comparison, Measurement
 
 Peer = Literal["numpy", "pytorch", "cublas", "cublasxt", "clblast"]
@@ -53,10 +53,10 @@ class Bench:
         self._peers: dict[Peer, Contender] = {}
         self._openers: dict[Peer, Callable[[], Contender]] = {
             "numpy": lambda: NumPy(longest_numpy_call),
-            "pytorch": lambda: PyTorch(self._torch),
-            "cublas": lambda: Cublas(self._torch, load_cublas(self._torch)),
+            "pytorch": lambda: PyTorch(self.torch),
+            "cublas": lambda: Cublas(self.torch, load_cublas(self.torch)),
             "cublasxt": lambda: CublasXt(
-                self._torch, load_cublas(self._torch), lambda case: self.block_sizes or likely_block_sizes(case)
+                self.torch, load_cublas(self.torch), lambda case: self.block_sizes or likely_block_sizes(case)
             ),
             "clblast": lambda: CLBlast(device),
         }
@@ -70,11 +70,32 @@ class Bench:
     def measure(self, name: str, contender: Contender, case: Case, setting: Setting) -> Measurement:
         operands = self.arena.operands(case)
         overwrite(operands.out, POISON)
-        found = [self._time(name, case, operands, trial) for trial in contender.trials(case, setting, operands)]
+        check = partial(probe, case, operands.inputs)
+        found = [self.measure_trial(name, trial, check) for trial in contender.trials(case, setting, operands)]
         return min(found, key=lambda one: (one.status != "ok", one.seconds))
 
+    def measure_trial(self, name: str, trial: Trial, check: Callable[[Array], Verdict]) -> Measurement:
+        """The result that is checked is that of the last timed run."""
+        times = self.times(trial)
+        verdict = check(trial.result())
+        error = verdict.error if math.isfinite(verdict.error) else None
+        return Measurement(
+            name, "ok" if verdict.passed else "wrong", statistics.median(times), len(times), error, trial.note
+        )
+
+    def times(self, trial: Trial) -> list[float]:
+        trial.reset()
+        (trial.warm_up or trial.run)()
+        times: list[float] = []
+        while not self._enough(times):
+            trial.reset()
+            start = time.perf_counter()
+            trial.run()
+            times.append(time.perf_counter() - start)
+        return times
+
     @cached_property
-    def _torch(self) -> Torch:
+    def torch(self) -> Torch:
         return Torch()
 
     def _measure_peer(self, peer: Peer, case: Case, setting: Setting) -> Measurement:
@@ -86,21 +107,6 @@ class Bench:
             return Measurement(_NAMES[peer], "skipped", note=str(reason))
         except Exception as error:  # whatever another library raises, the run goes on
             return Measurement(_NAMES[peer], "failed", note=f"{type(error).__name__}: {error}".splitlines()[0])
-
-    def _time(self, name: str, case: Case, operands: Operands, trial: Trial) -> Measurement:
-        trial.reset()
-        (trial.warm_up or trial.run)()
-        times: list[float] = []
-        while not self._enough(times):
-            trial.reset()
-            start = time.perf_counter()
-            trial.run()
-            times.append(time.perf_counter() - start)
-        verdict = probe(case, operands.inputs, trial.result())
-        error = verdict.error if math.isfinite(verdict.error) else None
-        return Measurement(
-            name, "ok" if verdict.passed else "wrong", statistics.median(times), len(times), error, trial.note
-        )
 
     def _enough(self, times: list[float]) -> bool:
         if self.repeats is not None:

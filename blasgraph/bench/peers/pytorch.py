@@ -65,7 +65,7 @@ class PyTorch:
         operands = torch.operands(case, setting, operands)
 
         def upload() -> list[Any]:
-            a, *others = map(torch.upload, operands.inputs.values())
+            a, *others = (_as_read(case, name, torch.upload(array)) for name, array in operands.inputs.items())
             return [_filled_in(case, a), *others]
 
         if setting == "resident":
@@ -92,6 +92,11 @@ class PyTorch:
             return module.matmul(a, _flipped(case, a), out=out)
         half = module.matmul(a, _flipped(case, b))
         return module.add(half, _flipped(case, half), out=out)
+
+
+def _as_read(case: Case, name: str, tensor: Any) -> Any:
+    transposition = case.transposition(f"trans_{name}")
+    return tensor if transposition == "N" else tensor.mT if transposition == "T" else tensor.mH
 
 
 def _filled_in(case: Case, a: Any) -> Any:
