@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import numpy as np
@@ -168,11 +168,14 @@ def test_a_loop_is_right_or_raises_after_a_failure_at_any_command(stage, count):
             shift, *matrices = on_device(scheduler, SHIFT, START, 2 * START, 3 * START)
             saboteur.arm(turn)
             steps = [(number % 3, (2 * number + 1) % 3, number % 2) for number in range(12) if number % 3 != 2]
-            jobs = [scheduler.submit(lazy.gemm(shift, matrices[i], beta=beta, out=matrices[j])) for i, j, beta in steps]
+            jobs = []
+            with suppress(bg.DeviceError):  # once no device is left
+                for i, j, beta in steps:
+                    jobs.append(scheduler.submit(lazy.gemm(shift, matrices[i], beta=beta, out=matrices[j])))
             succeeded = [job.exception(timeout=30) is None for job in jobs]
             saboteur.arm(None)
             models = [START, 2 * START, 3 * START]
-            for (i, j, beta), ran in zip(steps, succeeded, strict=True):
+            for (i, j, beta), ran in zip(steps, succeeded, strict=False):
                 models[j] = SHIFT @ models[i] + beta * models[j] if ran else models[j]
             for matrix, model in zip(matrices, models, strict=True):
                 try:

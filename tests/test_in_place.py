@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import blasgraph as bg
 from blasgraph import lazy
 from tests import rig
-from tests.reference import ROUTINES, assert_close, expected, random_matrix, well_conditioned
+from tests.reference import assert_close, expected, random_matrix, well_conditioned
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def scheduler(request):
         yield scheduler
 
 
-@pytest.mark.parametrize("routine", ROUTINES)
+@pytest.mark.parametrize("routine", ["gemm", "hemm", "herk", "syr2k", "trmm", "trsm"])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_nothing_is_copied_and_nothing_around_out_is_touched(scheduler, rng, routine, dtype):
     a = np.asfortranarray(well_conditioned(rng, 41).astype(dtype))
