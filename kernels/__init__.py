@@ -2,6 +2,7 @@
 
 from blasgraph.kernels.block import Block, Packed, Side, Structure
 from blasgraph.kernels.cache import cache_directory, write_atomically
+from blasgraph.kernels.errors import is_memory_shortage
 from blasgraph.kernels.families import suitable_families
 from blasgraph.kernels.footprint import Footprint
 from blasgraph.kernels.launch import BufferParameter, Launch, PreparedLaunches, ScalarParameter
@@ -24,6 +25,7 @@ __all__ = [
     "Structure",
     "TuningResult",
     "cache_directory",
+    "is_memory_shortage",
     "load_kernels",
     "suitable_families",
     "tune",

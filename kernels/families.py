@@ -1,6 +1,6 @@
 """Which families suit a device, and the recipes that each offers it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,13 @@ import pyopencl as cl
 
 from blasgraph.kernels.recipe import Packing, Recipe, Tiling
 
-# The compute capabilities whose float64 matrix units are fast, and the local memory that their kernels may declare.
-_AMPERE, _HOPPER = (8, 0), (9, 0)
-_TENSOR_LOCAL_BYTES = {_AMPERE: 160 << 10, _HOPPER: 200 << 10}
+_AMPERE, _HOPPER = (8, 0), (9, 0)  # the compute capabilities whose float64 matrix units are fast
+
+# NVIDIA's driver reports 48 KiB of local memory, and adds a few bytes of its own to what a kernel declares. Only on
+# Hopper is it known to allow more than it reports.
+_DRIVER_LOCAL_BYTES = 128
+_HOPPER_LOCAL_BYTES = 200 << 10
+_AMPERE_HARDWARE_LOCAL_BYTES = 160 << 10
 
 _MOST_GROUP_ITEMS, _FEWEST_GROUP_ITEMS = 256, 64
 _GPU_LEAF, _CPU_LEAF = 128, 192  # multiples of a GPU's tile rows, and of a CPU's patch rows
@@ -20,7 +24,7 @@ _GPU_LEAF, _CPU_LEAF = 128, 192  # multiples of a GPU's tile rows, and of a CPU'
 def suitable_families(device: cl.Device) -> list[str]:
     """The families that the device can run, best first."""
     suits = {
-        "tensor": _compute_capability(device) in _TENSOR_LOCAL_BYTES,
+        "tensor": compute_capability(device) in (_AMPERE, _HOPPER),
         "vector": _is_cpu(device),
         "local-memory": device.max_work_group_size >= _FEWEST_GROUP_ITEMS,
         "direct": True,
@@ -33,9 +37,11 @@ def recipes(device: cl.Device, dtype: np.dtype[Any], family: str) -> list[Recipe
     real_size = np.finfo(dtype).bits // 8
     group_items = min(_MOST_GROUP_ITEMS, 1 << (device.max_work_group_size.bit_length() - 1))
     if family == "tensor":
-        return [Recipe("tensor", group_items, _GPU_LEAF, packing) for packing in _tensor_packings(device)]
+        packings = _safe_first(device, _tensor_packings(device), 8)
+        return [Recipe("tensor", group_items, _GPU_LEAF, packing) for packing in packings]
     if family == "local-memory":
-        return [Recipe("local-memory", group_items, _GPU_LEAF, one) for one in _local_packings(device, real_size)]
+        packings = _safe_first(device, _local_packings(device, real_size), real_size)
+        return [Recipe("local-memory", group_items, _GPU_LEAF, packing) for packing in packings]
     if family == "vector":
         return [Recipe("vector", 1, _CPU_LEAF, packing) for packing in _vector_packings(device, real_size)]
     if _is_cpu(device) or group_items < _FEWEST_GROUP_ITEMS:
@@ -57,20 +63,32 @@ def thin_variants(recipe: Recipe) -> list[Recipe]:
     return [recipe, *(replace(recipe, packing=replace(packing, thin=other)) for other in others)]
 
 
+def _safe_first(device: cl.Device, packings: Iterable[Packing], real_size: int) -> list[Packing]:
+    """Puts the first packing that is sure to get its local memory in front. The tuner still tries the others."""
+    capability = compute_capability(device)
+    room = device.local_mem_size - (_DRIVER_LOCAL_BYTES if capability else 0)
+    room = _HOPPER_LOCAL_BYTES if capability == _HOPPER else room
+    offered = list(packings)
+    safe = [packing for packing in offered if packing.large.local_reals * real_size <= room]
+    return safe[:1] + [packing for packing in offered if packing not in safe[:1]]
+
+
 def _tensor_packings(device: cl.Device) -> Iterator[Packing]:
     """Hopper's first was measured best on the H200. Hopper can run Ampere's instructions too."""
-    capability = _compute_capability(device)
-    assert capability
+    on_hopper = compute_capability(device) != _AMPERE
     thin = Tiling(64, 64, 16, 4, 8, stages=4, residents=2)
-    for hopper in [True, False] if capability == _HOPPER else [False]:
+    for hopper in [True, False] if on_hopper else [False]:
         for large in (
             Tiling(128, 128, 32, 8, 8, stages=3),
             Tiling(128, 128, 16, 8, 8, stages=4),
             Tiling(128, 128, 16, 4, 8, stages=4),
             Tiling(128, 64, 16, 8, 8, stages=3, residents=2),
         ):
-            if large.local_reals * 8 <= _TENSOR_LOCAL_BYTES[capability]:
+            if large.local_reals * 8 <= (_HOPPER_LOCAL_BYTES if on_hopper else _AMPERE_HARDWARE_LOCAL_BYTES):
                 yield Packing(64, 64, large.depth, large, thin, hopper)
+    thin = replace(thin, depth=8)  # these two fit 48 KiB
+    yield Packing(64, 64, 16, Tiling(128, 64, 8, 8, 8, stages=3, residents=2), thin)
+    yield Packing(64, 64, 16, thin, thin)
 
 
 def _local_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
@@ -118,7 +136,7 @@ def _is_cpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU)
 
 
-def _compute_capability(device: cl.Device) -> tuple[int, int] | None:
+def compute_capability(device: cl.Device) -> tuple[int, int] | None:
     if "cl_nv_device_attribute_query" not in device.extensions:
         return None
     return device.compute_capability_major_nv, device.compute_capability_minor_nv

@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 from blasgraph.kernels.block import Side
 from blasgraph.kernels.recipe import Packing, Recipe, Tiling, ceil_div, round_up
+from blasgraph.kernels.unpacked_tilings import SOLVES, Rated, summing_cycles
 
 _DIRECT_RESIDENTS = 4
 _SLICE_STEP = 32  # a multiple of every kernel's step along k
 _SHORTEST_SLICE = 512  # terms; summing shorter slices would cost about as much as computing them
+_SMALLEST_WORTH_PACKING = 6144  # a side of a product, where the family could also multiply it unpacked
+_GROUPS_FOR_EACH_UNIT = 1, 2, 3, 4, 6, 8, 12
+_NARROW = 64  # the rows of C below which tiles that are taller than wide would mostly overhang
 
 
 class Grid(NamedTuple):
@@ -18,6 +22,7 @@ class Grid(NamedTuple):
     tiles: int
     slices: int
     slice_depth: int
+    transposed: bool = False  # the tiles are those of the transposed product
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Footprint:
     itemsize: int
     compute_units: int
     always_packs: bool = False
+    unpacked_tilings: tuple[Rated, ...] = ()  # without any, unpacked factors go to the direct kernel
 
     @property
     def packing(self) -> Packing:
@@ -48,10 +54,15 @@ class Footprint:
         """Two tiles of complex128 at 32 a side would exceed the 32 KiB of local memory that every device has."""
         return 16 if self.itemsize == 16 else 32
 
-    def packs(self, m: int, n: int, k: int) -> bool:
-        """Whether a product repays two more launches and a copy of each factor."""
+    def packs(self, m: int, n: int, k: int, mirrored: bool = False) -> bool:
+        """Whether a product repays two more launches and a copy of each factor.
+
+        A `mirrored` factor is symmetric or Hermitian. Unpacked, only the direct kernel can read it.
+        """
         if self.recipe.packing is None:
             return False
+        if self.unpacked_tilings and not mirrored:
+            return min(m, n, k) >= _SMALLEST_WORTH_PACKING
         thinnest, smallest = (4, 80**3) if self.recipe.items == 1 else (24, 320**3)
         return self.always_packs or (min(m, n) >= thinnest and m * n * k >= smallest)
 
@@ -73,27 +84,49 @@ class Footprint:
         reals = self.panels(side, extent) * self.panel(side) * self.pitch(depth)
         return round_up(reals * self.packed_itemsize, 128)
 
-    def scratch_bytes(self, kind: str, m: int, n: int, k: int) -> int:
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False) -> int:
+        if self.unpacked_tilings and kind in ("trsm", "trmm"):
+            return m * n * self.itemsize if kind == "trmm" and m > self.recipe.leaf else 0
         if kind in ("trsm", "trmm"):
             if not self.packs_triangle(m, n):
                 return 0
             return self.packed_bytes("left", m, m) + self.packed_bytes("right", n, m)
-        slices = self.grid(m, n, k, kind == "syrk", self.packs(m, n, k)).slices
+        slices = self.grid(m, n, k, kind == "syrk", self.packs(m, n, k, mirrored), mirrored=mirrored).slices
         return slices * m * n * self.itemsize if slices > 1 else 0
 
     def packs_triangle(self, m: int, n: int) -> bool:
         """Whether the products between the leaves of a trsm or trmm use packed factors."""
-        return m > self.recipe.leaf and self.packs(m, n, m // 2)
+        return not self.unpacked_tilings and m > self.recipe.leaf and self.packs(m, n, m // 2)
 
-    def grid(self, m: int, n: int, k: int, triangle: bool, packed: bool, may_slice: bool = True) -> Grid:
+    def tiles_across(self, tiling: Tiling, n: int) -> int:
+        return ceil_div(n * self.parts, tiling.cols)
+
+    def trmm_tiling(self, m: int, n: int) -> Tiling:
+        """For the unpacked kernel, whose work-groups each take two tiles with one whole row of A between them."""
+
+        def cycles(rated: Rated) -> float:
+            pairs = ceil_div(m, 2 * rated.tiling.rows) * self.tiles_across(rated.tiling, n)
+            return rated.cycles(pairs, (m + 3 * rated.tiling.rows) * self.parts, self.compute_units)
+
+        return min(self.unpacked_tilings, key=cycles).tiling
+
+    def trsm_tiling(self, n: int) -> Tiling:
+        """For the unpacked kernel: the narrowest strips of columns that can all run at once."""
+        at_once = (one for one in SOLVES if self.tiles_across(one, n) <= self.compute_units * one.residents)
+        return next(at_once, SOLVES[-1])
+
+    def grid(
+        self, m: int, n: int, k: int, triangle: bool, packed: bool, may_slice: bool = True, mirrored: bool = False
+    ) -> Grid:
         most_slices = max(1, k // _SHORTEST_SLICE) if may_slice else 1
+        if not packed and not mirrored and self.unpacked_tilings:
+            if m < min(n, _NARROW):
+                return self._fastest_unpacked(n, m, k, triangle, most_slices)._replace(transposed=True)
+            return self._fastest_unpacked(m, n, k, triangle, most_slices)
 
         def cut(tiling: Tiling | None, rows: int, cols: int, residents: int) -> Grid:
-            down = ceil_div(m, rows)
-            tiles = down * (down + 1) // 2 * (rows // cols) if triangle else down * ceil_div(n, cols)
-            slices = max(1, min(most_slices, self.compute_units * residents // tiles))
-            slice_depth = round_up(ceil_div(k, slices), _SLICE_STEP)
-            return Grid(tiling, tiles, ceil_div(k, slice_depth), slice_depth)
+            tiles = _count_tiles(m, n, rows, cols, triangle)
+            return _sliced(tiling, tiles, k, max(1, min(most_slices, self.compute_units * residents // tiles)))
 
         if not packed:
             return cut(None, self.direct_tile, self.direct_tile, 1 if self.recipe.items == 1 else _DIRECT_RESIDENTS)
@@ -103,3 +136,25 @@ class Footprint:
         if busy and m > thin.rows and n * self.parts > thin.cols:
             return grid
         return cut(thin, thin.rows, thin.cols // self.parts, thin.residents)
+
+    def _fastest_unpacked(self, m: int, n: int, k: int, triangle: bool, most_slices: int) -> Grid:
+        """Tries each tiling whole, and with as many slices as give every compute unit some number of groups."""
+        cycles: dict[Grid, float] = {}
+        for rated in self.unpacked_tilings:
+            tiles = _count_tiles(m, n, rated.tiling.rows, rated.tiling.cols // self.parts, triangle)
+            filling = (groups * self.compute_units // tiles for groups in _GROUPS_FOR_EACH_UNIT)
+            for slices in {1, *(max(1, min(most_slices, count)) for count in filling)}:
+                grid = _sliced(rated.tiling, tiles, k, slices)
+                multiplying = rated.cycles(tiles * grid.slices, grid.slice_depth * self.parts, self.compute_units)
+                cycles[grid] = multiplying + summing_cycles(grid.slices, m * n * self.itemsize)
+        return min(cycles, key=cycles.__getitem__)
+
+
+def _count_tiles(m: int, n: int, rows: int, cols: int, triangle: bool) -> int:
+    down = ceil_div(m, rows)
+    return down * (down + 1) // 2 * (rows // cols) if triangle else down * ceil_div(n, cols)
+
+
+def _sliced(tiling: Tiling | None, tiles: int, k: int, slices: int) -> Grid:
+    slice_depth = round_up(ceil_div(k, slices), _SLICE_STEP)
+    return Grid(tiling, tiles, ceil_div(k, slice_depth), slice_depth)

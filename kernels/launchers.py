@@ -6,23 +6,29 @@ from blasgraph.kernels.products import Products
 from blasgraph.kernels.programs import Compiler
 from blasgraph.kernels.recipe import Recipe
 from blasgraph.kernels.triangular import Triangular
+from blasgraph.kernels.unpacked_tilings import Rated, tilings_of
 
 
 class Kernels:
     """Each launcher returns the launches that do its work, in order, and enqueues nothing.
 
     `scratch` must have the bytes that `footprint.scratch_bytes` asks for.
+    `only` sends all unpacked products through one tiling, so that it can be checked.
     """
 
-    def __init__(self, compiler: Compiler, recipe: Recipe, always_packs: bool = False) -> None:
+    def __init__(
+        self, compiler: Compiler, recipe: Recipe, always_packs: bool = False, only: Rated | None = None
+    ) -> None:
         dtype = compiler.dtype
         parts = 2 if dtype.kind == "c" else 1
         self.family: str = recipe.family
-        self.footprint = Footprint(recipe, parts, dtype.itemsize, compiler.device.max_compute_units, always_packs)
+        unpacked = () if always_packs else (only,) if only else tilings_of(recipe)
+        units = compiler.device.max_compute_units
+        self.footprint = Footprint(recipe, parts, dtype.itemsize, units, always_packs, unpacked)
 
         elementwise = Elementwise(compiler, recipe.items)
         products = Products(compiler, self.footprint, elementwise)
-        triangular = Triangular(compiler, self.footprint, products)
+        triangular = Triangular(compiler, self.footprint, products, elementwise)
         self.pack = products.pack
         self.multiply = products.multiply
         self.trsm = triangular.trsm

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 def load_kernels(context: cl.Context, device: cl.Device, dtype: npt.DTypeLike, family: str | None = None) -> Kernels:
     """The best kernels that build and give right answers on the device. Raises `KernelError` if there are none.
 
+    A lack of memory passes over no family. The driver's error is raised, so that a later call can try again.
     `family`, or else the variable BLASGRAPH_FAMILY, sends every product through that family if the device can run it.
     """
     forced = family or os.environ.get("BLASGRAPH_FAMILY")

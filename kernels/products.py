@@ -11,8 +11,10 @@ from blasgraph.kernels.block import Block, Packed, Side
 from blasgraph.kernels.elementwise import Elementwise
 from blasgraph.kernels.footprint import Footprint, Grid
 from blasgraph.kernels.launch import TEXEL_BYTES, Argument, ImageOf, Launch, Memory, Number, scalar_argument
-from blasgraph.kernels.programs import Compiler, Defines, Kernel
+from blasgraph.kernels.programs import Compiler, Kernel
 from blasgraph.kernels.recipe import Tiling, ceil_div
+from blasgraph.kernels.specialise import layout_defines, tiling_defines
+from blasgraph.kernels.unpacked import Unpacked
 
 _SOURCES = {"tensor": "multiply_tensor.cl", "local-memory": "multiply_local.cl", "vector": "multiply_vector.cl"}
 _FACTORS = struct.Struct("2q4i")
@@ -30,6 +32,7 @@ class Products:
     def __init__(self, compiler: Compiler, footprint: Footprint, elementwise: Elementwise) -> None:
         self._compiler, self._footprint, self._elementwise = compiler, footprint, elementwise
         self.grid = functools.lru_cache(maxsize=256)(footprint.grid)
+        self.unpacked = Unpacked(compiler, footprint)
         self._direct = _direct_kernel(compiler, footprint)
         if packing := footprint.recipe.packing:
             items = footprint.recipe.items
@@ -63,9 +66,12 @@ class Products:
     ) -> list[Launch]:
         """c = alpha a b + beta c, from two packed factors or two blocks. A c with a structure gets one triangle."""
         depth = a.depth if isinstance(a, Packed) else a.cols
-        grid = self.grid(c.rows, c.cols, depth, c.structure != "general", isinstance(a, Packed), scratch is not None)
+        triangle, packed = c.structure != "general", isinstance(a, Packed)
+        mirrored = any(isinstance(factor, Block) and factor.structure != "general" for factor in (a, b))
+        grid = self.grid(c.rows, c.cols, depth, triangle, packed, scratch is not None, mirrored)
         if scratch is None or grid.slices == 1:
             return [self._launch(grid, alpha, a, b, beta, c)]
+        assert grid.slices * c.rows * c.cols * self._footprint.itemsize <= scratch.size, "scratch is for another step"
         partial = c._replace(buffer=scratch, offset=0, row_stride=c.cols, col_stride=1)
         first = self._launch(grid, 1, a, b, 0, partial)
         partial = partial.window(0, 0, c.rows, c.cols)
@@ -114,6 +120,8 @@ class Products:
             left, right = Panels(a.buffer, 0, pitch), Panels(b.buffer, 0, pitch)
             return self.multiply_panels(grid, alpha, left, right, a.depth, beta, c)
         assert isinstance(b, Block), "both factors are packed, or neither"
+        if grid.tiling:
+            return self.unpacked.multiply(grid, alpha, a, b, beta, c)
         factors = a.buffer, a.argument(), b.buffer, b.argument(), grid.slice_depth
         return Launch(self._direct, (grid.tiles, grid.slices), (*factors, *self._result(c, alpha, beta)))
 
@@ -127,30 +135,6 @@ def _direct_kernel(compiler: Compiler, footprint: Footprint) -> Kernel:
     return compiler.kernel("multiply_direct.cl", "multiply", items, defines)
 
 
-def layout_defines(footprint: Footprint) -> Defines:
-    packing, double = footprint.packing, footprint.packed_itemsize == 8
-    return {
-        "PACKED": "double" if double else "float",
-        "USES_DOUBLE": int(double),
-        "LEFT_PANEL": packing.left_panel,
-        "RIGHT_PANEL": packing.right_panel,
-        "DEPTH_STEP": packing.depth_step,
-        "FRAGMENT_ORDER": int(footprint.recipe.family == "tensor"),
-    }
-
-
 def _packed_kernel(compiler: Compiler, footprint: Footprint, tiling: Tiling) -> Kernel:
-    family = footprint.recipe.family
-    defines = {
-        **layout_defines(footprint),
-        "HOPPER": int(footprint.packing.hopper),
-        "TILE_ROWS": tiling.rows,
-        "TILE_COLS": tiling.cols // footprint.parts,
-        "DEPTH": tiling.depth,
-        "PATCH_ROWS": tiling.patch_rows,
-        "PATCH_COLS": tiling.patch_cols,
-        "WIDTH": tiling.width,
-        "STAGES": tiling.stages,
-        "IMAGES": int(tiling.images),
-    }
+    family, defines = footprint.recipe.family, tiling_defines(compiler.device, footprint, tiling)
     return compiler.kernel(_SOURCES[family], "multiply", 1 if family == "vector" else tiling.patches, defines)

@@ -10,26 +10,63 @@ import pyopencl as cl
 
 from blasgraph.kernels.block import Block, Packed
 from blasgraph.kernels.cache import Store, fingerprint
+from blasgraph.kernels.errors import is_memory_shortage
 from blasgraph.kernels.launch import PreparedLaunches
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.programs import Compiler, KernelError, identity, sources_fingerprint
 from blasgraph.kernels.recipe import Recipe
+from blasgraph.kernels.unpacked_tilings import tilings_of
 
 _SHAPE = 133, 70, 101  # ragged, taller than a GPU's tile, and deep enough to go round a ring of stages
+_AMPLE_BYTES = 256 << 20  # more than a check needs, with the private memory that a driver sets aside for a launch
 _passed = Store("checked")
 
 
 def check(compiler: Compiler, recipe: Recipe) -> None:
-    """Raises `KernelError` unless the recipe's products are right. A pass is remembered for the device."""
+    """Raises `KernelError` unless the recipe's products are right. A pass is remembered for the device.
+
+    A lack of memory says nothing about the recipe, so it is raised as the driver reported it, never as `KernelError`.
+    """
     name = fingerprint(identity(compiler.device), sources_fingerprint(), compiler.dtype.name, recipe)
     if _passed.get(name) is not None:
         return
-    try:
-        for variant in _one_tiling_each(recipe):
-            _check_product(compiler, Kernels(compiler, variant, always_packs=True))
-    except cl.Error as error:
-        raise KernelError(f"a product fails on {compiler.device.name}: {error}") from error
+    failure = _failure(compiler, recipe)
+    if is_memory_shortage(failure):
+        # NVIDIA also reports a kernel with too many registers or too much local memory as a lack of resources.
+        # The kernel is to blame only if it fails again on a device that has just shown that it has room.
+        _require_room(compiler)
+        failure = _failure(compiler, recipe)
+        if is_memory_shortage(failure) and failure and failure.code != cl.status_code.OUT_OF_RESOURCES:
+            raise failure
+    if failure:
+        raise KernelError(f"a product fails on {compiler.device.name}: {failure}") from failure
     _passed.put(name, b"")
+
+
+def _failure(compiler: Compiler, recipe: Recipe) -> cl.Error | None:
+    """The driver's error, if it has one for the packed tilings or for the most demanding unpacked one."""
+    variants = [Kernels(compiler, variant, always_packs=True) for variant in _one_tiling_each(recipe)]
+    variants += [Kernels(compiler, recipe, only=rated) for rated in tilings_of(recipe)[:1]]
+    try:
+        for kernels in variants:
+            _check_product(compiler, kernels)
+    except cl.Error as error:
+        return error
+    except KernelError as error:
+        if isinstance(error.__cause__, cl.Error) and is_memory_shortage(error):  # a build ran out
+            return error.__cause__
+        raise
+    return None
+
+
+def _require_room(compiler: Compiler) -> None:
+    """Drivers allocate lazily, so the memory has to be written to."""
+    size = min(_AMPLE_BYTES, compiler.device.max_mem_alloc_size // 2) // 4 * 4
+    buffer = cl.Buffer(compiler.context, cl.mem_flags.READ_WRITE, size)
+    cl.enqueue_fill_buffer(
+        cl.CommandQueue(compiler.context, compiler.device), buffer, np.zeros(1, np.int32), 0, size
+    ).wait()
+    buffer.release()
 
 
 def _one_tiling_each(recipe: Recipe) -> list[Recipe]:

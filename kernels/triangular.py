@@ -5,18 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from blasgraph.kernels.block import Block
+from blasgraph.kernels.elementwise import Elementwise
 from blasgraph.kernels.footprint import Footprint
 from blasgraph.kernels.launch import Argument, Launch, Memory, Number, scalar_argument
-from blasgraph.kernels.products import Panels, Products, layout_defines
+from blasgraph.kernels.products import Panels, Products
 from blasgraph.kernels.programs import Compiler, Kernel
-from blasgraph.kernels.recipe import ceil_div
+from blasgraph.kernels.recipe import ceil_div, round_up
+from blasgraph.kernels.specialise import layout_defines
 
 _HELD_BY_ITEM = 16  # the elements of B that a work-item of leaves_group.cl holds
+_TALLEST_UNPACKED_SOLVE = 768  # rows; a taller one is faster as two solves and a product, whose tiles are wider
 
 
 class Triangular:
-    def __init__(self, compiler: Compiler, footprint: Footprint, products: Products) -> None:
-        self._dtype, self._footprint, self._products = compiler.dtype, footprint, products
+    def __init__(self, compiler: Compiler, footprint: Footprint, products: Products, elementwise: Elementwise) -> None:
+        self._dtype, self._footprint = compiler.dtype, footprint
+        self._products, self._elementwise = products, elementwise
         items, self._leaf = footprint.recipe.items, footprint.recipe.leaf
         if items == 1:
             file, self._leaf_cols = "leaves_solo.cl", 256 // footprint.itemsize  # eight vectors hide the adds' latency
@@ -32,6 +36,8 @@ class Triangular:
     def trsm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
         """b = alpha inverse(a) b in place. Each row meets alpha once, in the first kernel that changes it."""
         a, b = _as_lower(a, b)
+        if self._footprint.unpacked_tilings:
+            return list(self._trsm_unpacked(alpha, a, b))
         if packed := self._packed_factors(b, scratch):
             return list(self._trsm_packed(alpha, a, b, packed))
         return list(self._trsm_directly(alpha, a, b))
@@ -39,9 +45,27 @@ class Triangular:
     def trmm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
         """b = alpha a b in place. Leaves stay out of the products: a packed zero times an infinity would be NaN."""
         a, b = _as_lower(a, b)
+        if self._footprint.unpacked_tilings and scratch is not None:
+            return self._trmm_unpacked(alpha, a, b, scratch)
         if packed := self._packed_factors(b, scratch):
             return list(self._trmm_packed(alpha, a, b, packed))
         return list(self._trmm_directly(alpha, a, b))
+
+    def _trsm_unpacked(self, alpha: Number, a: Block, b: Block) -> Iterator[Launch]:
+        """Solves the upper half of the rows, takes it from the lower half, and solves that."""
+        if b.rows <= _TALLEST_UNPACKED_SOLVE:
+            yield self._products.unpacked.trsm(alpha, a, b)
+            return
+        cut = round_up(b.rows // 2, self._leaf)
+        upper, lower = _rows(b, 0, cut), _rows(b, cut, b.rows)
+        yield from self._trsm_unpacked(alpha, a.diagonal_window(0, cut), upper)
+        yield from self._products.multiply(-1, a.window(cut, 0, lower.rows, cut), upper, alpha, lower, None)
+        yield from self._trsm_unpacked(1, a.diagonal_window(cut, lower.rows), lower)
+
+    def _trmm_unpacked(self, alpha: Number, a: Block, b: Block, scratch: Memory) -> list[Launch]:
+        """Work-groups would overwrite rows of b that others still need, so they all read a copy."""
+        copy = Block(scratch, 0, b.rows, b.cols, *((b.cols, 1) if b.row_major else (1, b.rows)))
+        return [*self._elementwise.scale(1, b, 0, copy), self._products.unpacked.trmm(alpha, a, copy, b)]
 
     def _trsm_packed(self, alpha: Number, a: Block, b: Block, packed: "_PackedFactors") -> Iterator[Launch]:
         """Halves the rows again and again, so that most flops are in large products. Each leaf packs its own rows."""

@@ -13,6 +13,7 @@ import numpy.typing as npt
 import pyopencl as cl
 
 from blasgraph.kernels.block import Block
+from blasgraph.kernels.errors import is_memory_shortage
 from blasgraph.kernels.families import recipes, suitable_families, thin_variants
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.programs import Compiler, KernelError
@@ -118,6 +119,8 @@ class _Search:
                 yield recipe, self._time(recipe, shape_at(self._size))
                 timed = True
             except (KernelError, cl.Error) as error:
+                if isinstance(error, cl.Error) and is_memory_shortage(error):
+                    raise  # or a slow recipe would win for good
                 logger.info("passing over %s: %s", recipe, error)
 
     def _choose_size(self, recipe: Recipe) -> int:

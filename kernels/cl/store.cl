@@ -63,13 +63,19 @@ INLINE void store_guarded(global number *data, View c, int top, int left, number
     }
 }
 
+INLINE bool is_plain_patch(View c, int top, int left) {
+    return is_plain(c, top, left, ROW_OF(PATCH_ROWS - 1) + 1, COL_OF(PATCH_COLS - 1) / PARTS + 1);
+}
+
+INLINE bool has_whole_pairs(View c) { return PARTS == 2 || (c.col_stride == 1 && (c.offset | c.row_stride) % 2 == 0); }
+
 // (top, left) is the patch's corner, in elements.
 INLINE void store_patch(global number *data, View c, int top, int left, number alpha, number beta,
                         packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
     global number *corner = data + position(c, top, left);
-    if (!is_plain(c, top, left, ROW_OF(PATCH_ROWS - 1) + 1, COL_OF(PATCH_COLS - 1) / PARTS + 1))
+    if (!is_plain_patch(c, top, left))
         store_guarded(data, c, top, left, alpha, beta, sums);
-    else if (PARTS == 2 || (c.col_stride == 1 && (c.offset | c.row_stride) % 2 == 0))
+    else if (has_whole_pairs(c))
         store_plain(corner, c, true, alpha, beta, sums);
     else
         store_plain(corner, c, false, alpha, beta, sums);

@@ -87,9 +87,11 @@ class Rig:
 
     def multiply(self, alpha, a: Block, b: Block, beta, c: Block) -> list[cl.Event]:
         footprint, shape = self.kernels.footprint, (c.rows, c.cols, a.cols)
-        if footprint.packs(*shape):
+        mirrored = a.structure != "general" or b.structure != "general"
+        if footprint.packs(*shape, mirrored):
             a, b = self.pack("left", a), self.pack("right", b.transposed())
-        scratch = self.garbage(footprint.scratch_bytes("gemm" if c.structure == "general" else "syrk", *shape))
+        kind = "gemm" if c.structure == "general" else "syrk"
+        scratch = self.garbage(footprint.scratch_bytes(kind, *shape, mirrored))
         return self.run(self.kernels.multiply(alpha, a, b, beta, c, scratch))
 
     def pack(self, side, source: Block) -> Packed:

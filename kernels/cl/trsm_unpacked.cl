@@ -1,0 +1,77 @@
+// Solves A X = alpha B in place on the matrix units in one launch, straight from the memory of a lower triangular A.
+// `b` is the transpose of B.
+//
+// Columns do not depend on each other, so a work-group takes TILE_COLS of them and goes down all the rows, a tile at
+// a time. It sums A X over the rows above the tile. Then it takes the tile's own rows a stage at a time: it solves
+// them by substitution, in the stage, and adds that stage to the sums of the rows below.
+
+#include "ring.cl"
+
+INLINE local number *element_of_b(local Stage *stage, uint k, uint col) {
+    return stage->b + place_in_stage(FORM_B, col, k);
+}
+
+// b = alpha b - sums, for the stage that holds the tile's rows from `first_row` on.
+INLINE void subtract_sums(local Stage *stage, int first_row, number alpha, Sums sums) {
+    EACH_SUM(i, p) {
+        uint k = lane_row() + ROW_OF(i) - first_row;
+        if (k >= TERMS) continue;
+        local number *x = element_of_b(stage, k, (lane_col() + COL_OF(2 * p)) / PARTS);
+#if PARTS == 1
+        local number *neighbour = x + place_in_stage(FORM_B, 1, 0);
+        *x = scaled(alpha, *x) - sums[i][p].x;
+        *neighbour = scaled(alpha, *neighbour) - sums[i][p].y;
+#else
+        *x = scaled(alpha, *x) - narrowed(sums[i][p]);
+#endif
+    }
+}
+
+INLINE number element_of_a(local const Stage *stage, bool conjugated, uint row, uint k) {
+    number x = stage->a[place_in_stage(FORM_A, row, k)];
+    return conjugated ? conjugate(x) : x;
+}
+
+// Solves the first `rows` rows of one column of the stage, and writes them to the stage and to `result`.
+INLINE void substitute(local Stage *stage, View a, int first_row, int rows, uint col, global number *result,
+                       long stride) {
+    number x[TERMS];
+    UNROLL for (int k = 0; k < TERMS; k++) x[k] = *element_of_b(stage, k, col);
+    UNROLL for (int k = 0; k < TERMS; k++) {
+        if (!a.unit && k < rows) x[k] = quotient(x[k], element_of_a(stage, a.conjugated, first_row + k, k));
+        UNROLL for (int i = 0; i < TERMS; i++)
+            if (i > k) x[i] = add_product(x[i], element_of_a(stage, a.conjugated, first_row + i, k), -x[k]);
+    }
+    UNROLL for (int k = 0; k < TERMS; k++) {
+        *element_of_b(stage, k, col) = x[k];
+        if (k < rows) result[k * stride] = x[k];
+    }
+}
+
+KERNEL(ITEMS) void trsm(global const number *data_a, View a, global number *data_b, View b, number alpha) {
+    local Stage stages[STAGES] __attribute__((aligned(128)));
+    Corner tile = {0, get_group_id(0) * TILE_COLS};
+    int col = get_local_id(0);
+    for (; tile.top < a.rows; tile.top += TILE_ROWS) {
+        int rows = smaller(TILE_ROWS, a.rows - tile.top);
+        Ring ring = start_ring(stages, data_a, a, data_b, b, tile, 0, tile.top + rows);
+        Sums sums;
+        EACH_SUM(i, p) sums[i][p] = 0;
+        add_stages(sums, &ring, tile.top / TERMS);
+        _Pragma("unroll 1") for (int first_row = 0; first_row < rows; first_row += TERMS) {
+            local Stage *stage = current_stage(&ring);
+            fill(&ring);
+            subtract_sums(stage, first_row, alpha, sums);
+            barrier(CLK_LOCAL_MEM_FENCE);
+            if (col < smaller(TILE_COLS, b.rows - tile.left)) {
+                global number *result = data_b + position(b, tile.left + col, tile.top + first_row);
+                substitute(stage, a, first_row, rows - first_row, col, result, b.col_stride);
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+            // This spoils the sums of solved rows with the absent triangle, but nothing reads those again.
+            if (first_row + TERMS < warp_row() + WARP_ROWS) add_stage(sums, stage, ring.conjugated);
+            turn(&ring);
+        }
+        stop_ring();
+    }
+}

@@ -1,0 +1,76 @@
+"""Launchers of the tensor family's kernels that read their factors where they lie, with no packing."""
+
+from typing import NamedTuple
+
+from blasgraph.kernels.block import Block
+from blasgraph.kernels.footprint import Footprint, Grid
+from blasgraph.kernels.launch import Argument, Launch, Number, scalar_argument
+from blasgraph.kernels.programs import Compiler, Defines, Kernel
+from blasgraph.kernels.recipe import Tiling, ceil_div
+from blasgraph.kernels.specialise import tiling_defines
+
+_WIDE_COPY_BYTES = 16
+
+
+class _Form(NamedTuple):
+    """How a factor is copied into local memory. stages.cl explains it."""
+
+    row_major: bool
+    width: int
+
+
+class Unpacked:
+    """Each tiling has a kernel for each form of the two factors, which is built when a step first needs it."""
+
+    def __init__(self, compiler: Compiler, footprint: Footprint) -> None:
+        self._compiler, self._footprint = compiler, footprint
+        self._kernels: dict[tuple[str, Tiling, _Form, _Form], Kernel] = {}
+
+    def multiply(self, grid: Grid, alpha: Number, a: Block, b: Block, beta: Number, c: Block) -> Launch:
+        """c = alpha a b + beta c, from general factors."""
+        assert grid.tiling
+        if grid.transposed:
+            a, b, c = b.transposed(), a.transposed(), c.transposed()
+        rest = grid.slice_depth, c.buffer, c.argument(), self._scalar(alpha), self._scalar(beta)
+        return self._launch("multiply", grid.tiling, (grid.tiles, grid.slices), a, b, rest)
+
+    def trmm(self, alpha: Number, a: Block, b: Block, c: Block) -> Launch:
+        """c = alpha a b, where a is lower triangular and c lies apart from b."""
+        tiling = self._footprint.trmm_tiling(c.rows, c.cols)
+        pairs = ceil_div(c.rows, 2 * tiling.rows) * self._footprint.tiles_across(tiling, c.cols)
+        return self._launch("trmm", tiling, (pairs, 1), a, b, (c.buffer, c.argument(), self._scalar(alpha)))
+
+    def trsm(self, alpha: Number, a: Block, b: Block) -> Launch:
+        """b = alpha inverse(a) b in place, where a is lower triangular."""
+        tiling = self._footprint.trsm_tiling(b.cols)
+        strips = self._footprint.tiles_across(tiling, b.cols)
+        return self._launch("trsm", tiling, (strips, 1), a, b, (self._scalar(alpha),))
+
+    def _launch(
+        self, name: str, tiling: Tiling, groups: tuple[int, int], a: Block, b: Block, rest: tuple[Argument, ...]
+    ) -> Launch:
+        b = b.transposed()
+        key = name, tiling, self._form(a), self._form(b)
+        if key not in self._kernels:
+            self._kernels[key] = self._kernel(*key)
+        return Launch(self._kernels[key], groups, (a.buffer, a.argument(), b.buffer, b.argument(), *rest))
+
+    def _kernel(self, name: str, tiling: Tiling, a: _Form, b: _Form) -> Kernel:
+        defines: Defines = {
+            **tiling_defines(self._compiler.device, self._footprint, tiling),
+            "A_ROW_MAJOR": int(a.row_major),
+            "A_WIDTH": a.width,
+            "B_ROW_MAJOR": int(b.row_major),
+            "B_WIDTH": b.width,
+        }
+        return self._compiler.kernel(f"{name}_unpacked.cl", name, tiling.patches, defines)
+
+    def _form(self, factor: Block) -> _Form:
+        """Wide copies need lines that are contiguous, and that start and end on a multiple of their width."""
+        lines = factor if factor.row_major else factor.transposed()
+        width = _WIDE_COPY_BYTES // self._footprint.itemsize
+        aligned = lines.col_stride == 1 and not any(x % width for x in (lines.offset, lines.row_stride, lines.cols))
+        return _Form(factor.row_major, width if aligned else 1)
+
+    def _scalar(self, value: Number) -> Argument:
+        return scalar_argument(value, self._compiler.dtype)
