@@ -125,9 +125,9 @@ def _compute(
 
 
 def _packs(scheduler: blasgraph.Scheduler, trace: blasgraph.Trace, index: int, dtype: DType) -> bool:
-    """Whether a device used its packed family. Small steps all go to the direct one."""
+    """Whether a device used its own family. Unless that can also read unpacked factors, small steps go direct."""
     footprint = scheduler._engine.fleet.devices[index].footprint(dtype)
-    return any(
+    return bool(footprint.unpacked_tilings) or any(
         span.kind == "pack"
         or (span.kind in TRIANGULAR and footprint.packs_triangle(*trace.plan.graph.nodes[int(span.node)]["shape"][:2]))
         for span in trace.spans

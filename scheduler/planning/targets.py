@@ -18,9 +18,9 @@ class Footprint(Protocol):
 
     @property
     def sides_alike(self) -> bool: ...
-    def packs(self, m: int, n: int, k: int) -> bool: ...
+    def packs(self, m: int, n: int, k: int, mirrored: bool = False) -> bool: ...
     def packed_bytes(self, side: Side, extent: int, depth: int) -> int: ...
-    def scratch_bytes(self, kind: str, m: int, n: int, k: int) -> int: ...
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class TypicalFootprint:
     dtype: DType
     sides_alike: bool = True
 
-    def packs(self, m: int, n: int, k: int) -> bool:
+    def packs(self, m: int, n: int, k: int, mirrored: bool = False) -> bool:
         return min(m, n) >= 256
 
     def packed_bytes(self, side: Side, extent: int, depth: int) -> int:
         return extent * depth * self.dtype.itemsize
 
-    def scratch_bytes(self, kind: str, m: int, n: int, k: int) -> int:
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False) -> int:
         return m * n * self.dtype.itemsize if kind in ("trmm", "trsm") and self.packs(m, n, k) else 0
 
 
@@ -66,7 +66,7 @@ class Target:
 
     def needs(self, step: Step) -> Needs:
         separate_c = step.c_in is not None and step.c_in != step.c
-        key = step.kind, step.shape, step.dtype, step.a is None, separate_c
+        key = step.kind, step.shape, step.dtype, step.a is None, separate_c, _is_mirrored(step)
         needs = self._needs.get(key)
         if needs is None:
             if len(self._needs) > 4096:
@@ -82,9 +82,13 @@ class Target:
         m, n, k = step.shape
         footprint = self.footprint(step.dtype)
         packed = (0, 0)
-        if step.is_product and footprint.packs(m, n, k):
+        if step.is_product and footprint.packs(m, n, k, _is_mirrored(step)):
             packed = footprint.packed_bytes("left", m, k), footprint.packed_bytes("right", n, k)
-        scratch = footprint.scratch_bytes(step.kind, m, n, k) if step.flops else 0
+        scratch = footprint.scratch_bytes(step.kind, m, n, k, _is_mirrored(step)) if step.flops else 0
         views = step.a, step.b, step.c, step.c_in if separate_c else None
         buffers = [view.rect.size * step.dtype.itemsize for view in views if view] + [*packed, scratch]
         return Needs(*packed, scratch, sum(buffers), max(buffers))
+
+
+def _is_mirrored(step: Step) -> bool:
+    return any(view and view.structure in ("symmetric", "hermitian") for view in (step.a, step.b))
