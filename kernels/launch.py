@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from blasgraph.kernels.programs import Kernel
+from blasgraph.kernels.ranges import Range
 
 WaitFor = Sequence[cl.Event] | None
 
@@ -64,18 +65,18 @@ class PreparedLaunches:
 
     def enqueue(self, queue: cl.CommandQueue, values: Sequence[Any] = (), wait_for: WaitFor = None) -> list[cl.Event]:
         events = []
-        for enqueue, size, template, parameters, images in self._launches:
+        for enqueue, index_range, template, parameters, images in self._launches:
             arguments = template.copy()
             for position, index in parameters:
                 arguments[position] = values[index]
             for position in images:
                 arguments[position] = _as_image(arguments[position])
-            events.append(enqueue(queue, size, arguments, wait_for))
+            events.append(enqueue(queue, index_range, arguments, wait_for))
             wait_for = None
         return events
 
 
-def _prepare(launch: Launch) -> tuple[Any, tuple[int, int], list[Any], list[tuple[int, int]], list[int]]:
+def _prepare(launch: Launch) -> tuple[Any, Range, list[Any], list[tuple[int, int]], list[int]]:
     kernel, groups, arguments = launch
     kernel.build([_declared_type(argument, kernel.dtype) for argument in arguments])
     template = [argument.buffer if isinstance(argument, ImageOf) else argument for argument in arguments]
@@ -85,7 +86,7 @@ def _prepare(launch: Launch) -> tuple[Any, tuple[int, int], list[Any], list[tupl
         if isinstance(argument, BufferParameter | ScalarParameter)
     ]
     images = [position for position, argument in enumerate(arguments) if isinstance(argument, ImageOf)]
-    return kernel.enqueue, (groups[0] * kernel.items, groups[1]), template, parameters, images
+    return kernel.enqueue, kernel.range_of(groups), template, parameters, images
 
 
 def _declared_type(argument: Argument, dtype: np.dtype[Any]) -> Any:

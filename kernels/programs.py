@@ -13,6 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from blasgraph.kernels.cache import Store, fingerprint
+from blasgraph.kernels.ranges import Range, folded_range, needs_folded_groups, plain_range
 
 logger = logging.getLogger(__name__)
 
@@ -56,11 +57,17 @@ class Compiler:
 
     def __init__(self, context: cl.Context, device: cl.Device, dtype: np.dtype[Any]) -> None:
         self.context, self.device, self.dtype = context, device, dtype
+        self.folds_groups = needs_folded_groups(device)
 
     def defines(self) -> Defines:
         double = np.finfo(self.dtype).bits == 64
         parts = 2 if self.dtype.kind == "c" else 1
-        return {"REAL": "double" if double else "float", "PARTS": parts, "USES_DOUBLE": int(double)}
+        return {
+            "REAL": "double" if double else "float",
+            "PARTS": parts,
+            "USES_DOUBLE": int(double),
+            "FOLDED_GROUPS": int(self.folds_groups),
+        }
 
     def kernel(self, file: str, name: str, items: int, defines: Defines) -> "Kernel":
         return Kernel(self, file, name, items, defines)
@@ -80,7 +87,9 @@ class Compiler:
                 except cl.Error as error:
                     logger.warning("rebuilding %s, because the driver refuses its cached binary: %s", file, error)
             program = self._build_from_source(file, defines, options)
-            if self.context.num_devices == 1:  # among several, runtimes disagree on which binary is whose
+            # Among several devices, runtimes disagree on which binary is whose. Asked for a binary, PoCL compiles
+            # two more forms of the kernel, and adds the very entries to its cache that folding avoids.
+            if self.context.num_devices == 1 and not self.folds_groups:
                 _binaries.put(name, program.binaries[0])
             return program
 
@@ -107,13 +116,17 @@ class Kernel:
             kernel.set_scalar_arg_dtypes(argument_types)  # which lets pyopencl set them some forty times faster
             self._built = kernel
 
+    def range_of(self, groups: tuple[int, int]) -> Range:
+        return (folded_range if self._compiler.folds_groups else plain_range)(groups, self.items)
+
     def enqueue(
         self,
         queue: cl.CommandQueue,
-        size: tuple[int, int],
+        index_range: Range,
         arguments: Sequence[Any],
         wait_for: Sequence[cl.Event] | None,
     ) -> cl.Event:
         assert self._built is not None
+        size, group_size, offset = index_range
         self._built.set_args(*arguments)
-        return cl.enqueue_nd_range_kernel(queue, self._built, size, (self.items, 1), None, wait_for)
+        return cl.enqueue_nd_range_kernel(queue, self._built, size, group_size, offset, wait_for)

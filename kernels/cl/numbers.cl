@@ -17,6 +17,10 @@
 // For kernels whose group may be a single work-item. It has nobody to wait for, and PoCL 5 can crash on its barriers.
 #define AWAIT_GROUP() if (ITEMS > 1) barrier(CLK_LOCAL_MEM_FENCE)
 
+#if FOLDED_GROUPS
+#include "folded_groups.cl"
+#endif
+
 typedef REAL real;
 typedef VECTOR(REAL, 2) real2;
 

@@ -53,6 +53,8 @@ def test_a_wrong_answer_is_caught(queue, cache, monkeypatch):
 
 
 def test_a_second_process_builds_nothing_unless_the_cache_is_damaged(queue, cache, monkeypatch, caplog):
+    if programs.needs_folded_groups(queue.device):
+        pytest.skip("this PoCL is left to cache its own binaries")
     load(queue, "direct")
     with monkeypatch.context() as patch:
         start_afresh(patch)
