@@ -24,6 +24,12 @@
 typedef REAL real;
 typedef VECTOR(REAL, 2) real2;
 
+#define LIMIT_float(name) FLT_##name
+#define LIMIT_double(name) DBL_##name
+#define REAL_MAX VECTOR(LIMIT_, REAL)(MAX)
+#define REAL_MIN VECTOR(LIMIT_, REAL)(MIN)
+#define REAL_EPSILON VECTOR(LIMIT_, REAL)(EPSILON)
+
 INLINE int ceil_div(int dividend, int divisor) { return (dividend + divisor - 1) / divisor; }
 INLINE int smaller(int a, int b) { return a < b ? a : b; }
 
@@ -48,14 +54,33 @@ INLINE real imaginary_part(number x) { return x.y; }
 INLINE number conjugate(number x) { return (number)(x.x, -x.y); }
 INLINE number add_product(number sum, number a, number b) { return a.y * (number)(-b.y, b.x) + (a.x * b + sum); }
 
-// Smith's method, which never squares the divisor and so survives tiny and huge ones.
+// The power of two that moves `x` away from both ends of the range, and its inverse.
+INLINE real2 safe_scale(number x) {
+    real size = fmax(fabs(x.x), fabs(x.y)), raise = 2 / (REAL_EPSILON * REAL_EPSILON);
+    if (size > REAL_MAX / 2) return (real2)(0.5f, 2);
+    return size < 2 * REAL_MIN / REAL_EPSILON ? (real2)(raise, 1 / raise) : (real2)1;
+}
+
+INLINE number over_i(number x) { return (number)(x.y, -x.x); }
+INLINE bool underflows(real x, real factor) { return x != 0 && fabs(x * factor) < REAL_MIN; }
+
+// Smith's method, which never squares the divisor, with Baudin and Smith's guards: scaling keeps its sums in range,
+// and a product that would underflow waits until after the division.
 INLINE number quotient(number dividend, number divisor) {
-    if (fabs(divisor.x) < fabs(divisor.y)) {
-        dividend = (number)(dividend.y, -dividend.x);
-        divisor = (number)(divisor.y, -divisor.x);
+    real2 above = safe_scale(dividend), below = safe_scale(divisor);
+    bool turn = fabs(divisor.x) < fabs(divisor.y);
+    dividend = above.x * (turn ? over_i(dividend) : dividend);
+    divisor = below.x * (turn ? over_i(divisor) : divisor);
+    real ratio = divisor.y / divisor.x, size = ratio * divisor.y + divisor.x;
+    bool ratio_lost = fabs(ratio) < REAL_MIN;
+    number result;
+    if (divisor.y != 0 && (ratio_lost || underflows(dividend.x, ratio) || underflows(dividend.y, ratio))) {
+        result = dividend / size;
+        result += ratio_lost ? over_i(result) * divisor.y / size : over_i(result) * ratio;
+    } else {
+        result = (ratio * over_i(dividend) + dividend) / size;
     }
-    real ratio = divisor.y / divisor.x;
-    return (ratio * (number)(dividend.y, -dividend.x) + dividend) / (ratio * divisor.y + divisor.x);
+    return above.y * below.x * result;
 }
 
 #endif
