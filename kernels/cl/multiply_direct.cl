@@ -1,5 +1,6 @@
 // The product in one launch, straight from the operands' own memory. Tiles are square, and as deep as they are wide.
 
+#include "long_sums.cl"
 #include "strip.cl"
 #include "tiles.cl"
 
@@ -34,8 +35,8 @@ KERNEL(ITEMS) void multiply(global const number *data_a, View a, global const nu
     View c = slice_of(whole_c);
     Corner tile = tile_corner(c);
     int start = slice_start(slice_depth), end = start + smaller(slice_depth, a.cols - start);
-    Strip sums[STRIPS_EACH];
-    for (int mine = 0; mine < STRIPS_EACH; mine++) sums[mine] = zero_strip();
+    Strip sums[STRIPS_EACH], totals[STRIPS_EACH];
+    for (int mine = 0; mine < STRIPS_EACH; mine++) sums[mine] = totals[mine] = zero_strip();
 
     for (int first = start; first < end; first += TILE) {
         if (is_plain(a, tile.top, first, TILE, TILE) && is_plain(b, first, tile.left, TILE, TILE))
@@ -49,6 +50,10 @@ KERNEL(ITEMS) void multiply(global const number *data_a, View a, global const nu
             Strip sum = sums[mine];
             _Pragma("unroll 8") for (int k = 0; k < TILE; k++)
                 sum = add_multiple(sum, stage_a[i][k], stage_b[k][strip]);
+            if (PRODUCTS_BANK && first % (RUN / PARTS) == 0) {
+                UNROLL for (int part = 0; part < PARTS; part++)
+                    BANK(VECTOR(REAL, STRIP), totals[mine].parts[part], sum.parts[part]);
+            }
             sums[mine] = sum;
         }
         AWAIT_GROUP();
@@ -57,6 +62,9 @@ KERNEL(ITEMS) void multiply(global const number *data_a, View a, global const nu
         uint index = mine * ITEMS + get_local_id(0);
         int i = tile.top + index / STRIPS, left = tile.left + index % STRIPS * STRIP;
         if (i >= c.rows || left >= c.cols) continue;
+        if (PRODUCTS_BANK) {
+            UNROLL for (int part = 0; part < PARTS; part++) sums[mine].parts[part] += totals[mine].parts[part];
+        }
         UNROLL for (int j = 0; j < STRIP; j++)
             update_element(data_c, c, i, left + j, scaled(alpha, STRIP_ELEMENT(sums[mine], j)), beta);
     }

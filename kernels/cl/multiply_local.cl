@@ -9,6 +9,7 @@
 #define ROW_OF(i) ((i) / WIDTH * ITEMS_DOWN * WIDTH + (i) % WIDTH)
 #define COL_OF(j) ((j) / WIDTH * ITEMS_ACROSS * WIDTH + (j) % WIDTH)
 
+#include "long_sums.cl"
 #include "store.cl"
 #include "tiles.cl"
 
@@ -19,6 +20,7 @@
 #define B_VECTORS (TILE_COLS * PARTS * DEPTH / WIDTH)
 #define A_LOADS (A_VECTORS / ITEMS)
 #define B_LOADS (B_VECTORS / ITEMS)
+#define RUN_STEPS (RUN / DEPTH)
 
 typedef VECTOR(PACKED, WIDTH) lanes;
 
@@ -55,6 +57,21 @@ INLINE void accumulate(packed_pair sums[PATCH_ROWS][PATCH_PAIRS], local const la
     }
 }
 
+// Volatile keeps the totals in memory. In registers they would halve the work-groups that a compute unit holds.
+typedef volatile packed_pair Totals[PATCH_ROWS][PATCH_PAIRS];
+
+// A row's loads go together, ahead of its stores. The first run only has to be stored.
+INLINE void bank_patch(Totals totals, bool first, packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
+    UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
+        packed_pair row[PATCH_PAIRS];
+        UNROLL for (int p = 0; p < PATCH_PAIRS; p++) row[p] = first ? (packed_pair)0 : totals[i][p];
+        UNROLL for (int p = 0; p < PATCH_PAIRS; p++) {
+            BANK(packed_pair, row[p], sums[i][p]);
+            totals[i][p] = row[p];
+        }
+    }
+}
+
 KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *data, View whole_c, number alpha,
                             number beta) {
     local lanes stage_a[2][A_VECTORS], stage_b[2][B_VECTORS];
@@ -74,11 +91,13 @@ KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *
 
     packed_pair sums[PATCH_ROWS][PATCH_PAIRS];
     UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_PAIRS; e++) sums[e / PATCH_PAIRS][e % PATCH_PAIRS] = 0;
+    Totals totals;
     lanes fetched_a[A_LOADS], fetched_b[B_LOADS];
     UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = FETCH(a, next_a + l * fetchers_a);
     UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = FETCH(b, next_b + l * fetchers_b);
 
     for (int step = 0; step < steps; step++) {
+        if (PRODUCTS_BANK && step > 0 && step % RUN_STEPS == 0) bank_patch(totals, step == RUN_STEPS, sums);
         UNROLL for (int l = 0; l < A_LOADS; l++) stage_a[step & 1][slot_a + l * fetchers_a] = fetched_a[l];
         UNROLL for (int l = 0; l < B_LOADS; l++) stage_b[step & 1][slot_b + l * fetchers_b] = fetched_b[l];
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -89,6 +108,10 @@ KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *
             UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = FETCH(b, next_b + l * fetchers_b);
         }
         accumulate(sums, stage_a[step & 1], stage_b[step & 1], row, col);
+    }
+    if (PRODUCTS_BANK && steps > RUN_STEPS) {
+        UNROLL for (int i = 0; i < PATCH_ROWS; i++)
+            UNROLL for (int p = 0; p < PATCH_PAIRS; p++) sums[i][p] += totals[i][p];
     }
     store_patch(data, c, tile.top + row, tile.left + col / PARTS, alpha, beta, sums);
 }

@@ -7,12 +7,16 @@
 // A thread is given a run of consecutive tiles. Whole columns of them are equal work, even if A is triangular.
 #define BAND 64
 
+#include "long_sums.cl"
 #include "store.cl"
 #include "tiles.cl"
 
 #define PATCH_VECTORS (PATCH_COLS / WIDTH)
 #define DOWN (TILE_ROWS / PATCH_ROWS)
 #define ACROSS (TILE_COLS * PARTS / PATCH_COLS)
+
+// Each DEPTH terms are summed apart before they join their patch, so a patch can take many more than a RUN.
+#define BANK_DEPTH (32 * DEPTH)
 
 typedef VECTOR(PACKED, WIDTH) lanes;
 
@@ -38,13 +42,24 @@ INLINE void accumulate(Patch *patch, bool fresh, global const packed_real *a, gl
     UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++) patch->vectors[e] = sums[e];
 }
 
+// After `done` terms. The last terms bring the whole sum back to the patch.
+INLINE void bank_patch(Patch *total, Patch *patch, int done, bool last) {
+    bool empty = done <= BANK_DEPTH;
+    if (last ? empty : done % BANK_DEPTH != 0) return;
+    for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++) {
+        if (empty) total->vectors[e] = 0;
+        BANK(lanes, total->vectors[e], patch->vectors[e]);
+        if (last) patch->vectors[e] = total->vectors[e];
+    }
+}
+
 KERNEL(1) void multiply(global const packed_real *a, global const packed_real *b, Factors factors, global number *data,
                         View whole_c, number alpha, number beta) {
     View c = slice_of(whole_c);
     Corner tile = tile_corner(c);
     int start = slice_start(factors.slice_depth);
     int rows = smaller(TILE_ROWS, c.rows - tile.top), cols = smaller(TILE_COLS, c.cols - tile.left);
-    Patch patches[DOWN][ACROSS];
+    Patch patches[DOWN][ACROSS], totals[DOWN][ACROSS];
 
     for (int done = 0; done < terms_of_row(factors, tile.top + rows - 1, start); done += DEPTH) {
         for (int down = 0; down * PATCH_ROWS < rows; down++) {
@@ -57,6 +72,7 @@ KERNEL(1) void multiply(global const packed_real *a, global const packed_real *b
                 long start_b = RIGHT_START(factors, left * PARTS / PATCH_COLS, c, start + done);
                 Patch *patch = &patches[down][across];
                 accumulate(patch, done == 0, panel_a, (global const lanes *)(b + start_b), smaller(DEPTH, remaining));
+                if (PRODUCTS_BANK) bank_patch(&totals[down][across], patch, done + DEPTH, remaining <= DEPTH);
                 if (remaining <= DEPTH) store_patch(data, c, top, left, alpha, beta, patch->pairs);
             }
         }

@@ -1,5 +1,6 @@
 // The 2-norm of each row of X. A row is shared by `sharers` work-items, a power of two.
 
+#include "long_sums.cl"
 #include "view.cl"
 
 // Blue's method sums the squares of small, medium and large reals apart, each scaled to stay in range.
@@ -14,8 +15,6 @@
 #define SCALE_UP 0x1p86f
 #define SCALE_DOWN 0x1p-84f
 #endif
-
-#define RUN 1024  // squares that are summed before they join the total, which keeps rounding errors down
 
 typedef VECTOR(REAL, 3) Squares;
 
@@ -38,15 +37,14 @@ KERNEL(ITEMS) void row_norms(global const number *data_x, View x, int sharers, i
     int item = get_local_id(0), rows = ITEMS / sharers, gap = x.row_major ? 1 : rows;
     int share = item / gap % sharers, i = get_group_id(0) * rows + (x.row_major ? item / sharers : item % rows);
 
-    Squares total = 0;
+    Squares total = 0, sums = 0;
     for (int first = share; i < x.rows && first < x.cols; first += RUN * sharers) {
-        Squares sums = 0;
         for (int j = first; j < smaller(x.cols, first + RUN * sharers); j += sharers) {
             number element = data_x[position(x, i, j)];
             sums += square(real_part(element));
             if (PARTS == 2) sums += square(imaginary_part(element));
         }
-        total += sums;
+        BANK(Squares, total, sums);
     }
     shares[item] = total;
     for (int reach = sharers / 2; reach > 0; reach /= 2) {

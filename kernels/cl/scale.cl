@@ -1,15 +1,17 @@
 // Y = alpha X + beta Y, where X is the sum of `layers` matrices that lie one after the other (none, one, or the
 // slices of a product). A work-group takes a TILE x TILE square. Y is row-major, or the launcher transposes both.
 
+#include "long_sums.cl"
 #include "view.cl"
 
 // A factor of one is left out, so that a copy keeps every bit.
 INLINE number term(global const number *data, View x, int layers, int i, int j, number alpha) {
     if (layers == 0) return 0;
-    number sum = read_plain(data, x, i, j);
+    number sum = read_plain(data, x, i, j), rest = 0;
     for (int layer = 1; layer < layers; layer++) {
         x.offset += (long)x.rows * x.cols;
-        sum += read_plain(data, x, i, j);
+        rest += read_plain(data, x, i, j);
+        BANK(number, sum, rest);
     }
     return equals_real(alpha, 1) ? sum : scaled(alpha, sum);
 }
