@@ -57,18 +57,26 @@ INLINE void accumulate(packed_pair sums[PATCH_ROWS][PATCH_PAIRS], local const la
     }
 }
 
-// Volatile keeps the totals in memory. In registers they would halve the work-groups that a compute unit holds.
-typedef volatile packed_pair Totals[PATCH_ROWS][PATCH_PAIRS];
+typedef VECTOR(PACKED, PATCH_COLS) patch_row;
 
-// A row's loads go together, ahead of its stores. The first run only has to be stored.
-INLINE void bank_patch(Totals totals, bool first, packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
+typedef union {
+    patch_row whole;
+    packed_pair pairs[PATCH_PAIRS];
+} Row;
+
+// Volatile keeps the totals in memory. In registers they would halve the work-groups that a compute unit holds.
+typedef volatile patch_row Totals[PATCH_ROWS];
+
+// After the last run, the whole sums go back to the patch.
+INLINE void bank_patch(Totals totals, bool first, bool last, packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
-        packed_pair row[PATCH_PAIRS];
-        UNROLL for (int p = 0; p < PATCH_PAIRS; p++) row[p] = first ? (packed_pair)0 : totals[i][p];
-        UNROLL for (int p = 0; p < PATCH_PAIRS; p++) {
-            BANK(packed_pair, row[p], sums[i][p]);
-            totals[i][p] = row[p];
-        }
+        Row run;
+        UNROLL for (int p = 0; p < PATCH_PAIRS; p++) run.pairs[p] = sums[i][p];
+        patch_row total = first ? (patch_row)0 : totals[i];
+        BANK(patch_row, total, run.whole);
+        if (last) run.whole = total;
+        else totals[i] = total;
+        UNROLL for (int p = 0; p < PATCH_PAIRS; p++) sums[i][p] = run.pairs[p];
     }
 }
 
@@ -97,7 +105,6 @@ KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *
     UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = FETCH(b, next_b + l * fetchers_b);
 
     for (int step = 0; step < steps; step++) {
-        if (PRODUCTS_BANK && step > 0 && step % RUN_STEPS == 0) bank_patch(totals, step == RUN_STEPS, sums);
         UNROLL for (int l = 0; l < A_LOADS; l++) stage_a[step & 1][slot_a + l * fetchers_a] = fetched_a[l];
         UNROLL for (int l = 0; l < B_LOADS; l++) stage_b[step & 1][slot_b + l * fetchers_b] = fetched_b[l];
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -107,11 +114,9 @@ KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *
             UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = FETCH(a, next_a + l * fetchers_a);
             UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = FETCH(b, next_b + l * fetchers_b);
         }
+        if (PRODUCTS_BANK && step > 0 && step % RUN_STEPS == 0) bank_patch(totals, step == RUN_STEPS, false, sums);
         accumulate(sums, stage_a[step & 1], stage_b[step & 1], row, col);
     }
-    if (PRODUCTS_BANK && steps > RUN_STEPS) {
-        UNROLL for (int i = 0; i < PATCH_ROWS; i++)
-            UNROLL for (int p = 0; p < PATCH_PAIRS; p++) sums[i][p] += totals[i][p];
-    }
+    if (PRODUCTS_BANK && steps > RUN_STEPS) bank_patch(totals, false, true, sums);
     store_patch(data, c, tile.top + row, tile.left + col / PARTS, alpha, beta, sums);
 }
