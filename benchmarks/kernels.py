@@ -87,7 +87,10 @@ class Ours:
         ones, diagonal = Block(one, 0, m, 1, 0, 0), Block(a.buffer, 0, m, 1, m + 1, 1)
         PreparedLaunches(kernels.scale(1, None, 1 / m, a) + kernels.scale(1, ones, 1, diagonal)).enqueue(self.queue)
         scratch = self.empty(kernels.footprint.scratch_bytes(routine, m, n, m))
-        return getattr(kernels, routine)(1, a._replace(structure="triangular"), b, scratch)
+        a = a._replace(structure="triangular")
+        if routine == "trmm":  # into another matrix, as cuBLAS does it
+            return kernels.trmm_into(1, a, b, self.matrix(m, n), scratch)
+        return kernels.trsm(1, a, b, scratch)
 
     def _products(self, case: Case) -> list[Launch]:
         routine, m, n, k, transposes = case
@@ -142,13 +145,14 @@ def prepare_cublas(ours: Ours, case: Case) -> Contender:
     a, b, c = (ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors)
     one, zero = (np.array(value, ours.dtype).tobytes() for value in (1, 0))
     turn_a, turn_b = (int(transpose == "t") for transpose in transposes)
-    arguments = {  # a flag of 0 is left, lower, not transposed, or not unit; gemm swaps its factors to be row-major
+    right, upper, plain, turned, with_diagonal = 1, 1, 0, 1, 0
+    arguments = {  # cuBLAS is column-major, so it gets the transposed call on the same memory
         "gemm": (turn_b, turn_a, n, m, k, one, b, k if turn_b else n, a, m if turn_a else k, zero, c, n),
-        "symm": (0, 0, m, n, one, a, m, b, m, zero, c, m),
-        "syrk": (0, 0, n, k, one, a, n, zero, c, n),
-        "syr2k": (0, 0, n, k, one, a, n, b, n, zero, c, n),
-        "trmm": (0, 0, 0, 0, m, n, one, a, m, b, m, c, m),
-        "trsm": (0, 0, 0, 0, m, n, one, a, m, b, m),
+        "symm": (right, upper, n, m, one, a, m, b, n, zero, c, n),
+        "syrk": (upper, turned, n, k, one, a, k, zero, c, n),
+        "syr2k": (upper, turned, n, k, one, a, k, b, k, zero, c, n),
+        "trmm": (right, upper, plain, with_diagonal, n, m, one, a, m, b, n, c, n),
+        "trsm": (right, upper, plain, with_diagonal, n, m, one, a, m, b, n),
     }[routine]
 
     def enqueue() -> None:

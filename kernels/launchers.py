@@ -33,5 +33,6 @@ class Kernels:
         self.multiply = products.multiply
         self.trsm = triangular.trsm
         self.trmm = triangular.trmm
+        self.trmm_into = triangular.trmm_into
         self.scale = elementwise.scale
         self.row_norms = elementwise.row_norms

@@ -51,6 +51,12 @@ class Triangular:
             return list(self._trmm_packed(alpha, a, b, packed))
         return list(self._trmm_directly(alpha, a, b))
 
+    def trmm_into(self, alpha: Number, a: Block, b: Block, c: Block, scratch: Memory | None) -> list[Launch]:
+        """c = alpha a b, where c lies apart from b. The unpacked kernel then needs no copy, and no scratch."""
+        if not self._footprint.unpacked_tilings:
+            return self._elementwise.scale(1, b, 0, c) + self.trmm(alpha, a, c, scratch)
+        return [self._products.unpacked.trmm(alpha, *_as_lower(a, b), _as_lower(a, c)[1])]
+
     def _trsm_unpacked(self, alpha: Number, a: Block, b: Block) -> Iterator[Launch]:
         """Solves the upper half of the rows, takes it from the lower half, and solves that."""
         if b.rows <= _TALLEST_UNPACKED_SOLVE:
@@ -65,7 +71,7 @@ class Triangular:
     def _trmm_unpacked(self, alpha: Number, a: Block, b: Block, scratch: Memory) -> list[Launch]:
         """Work-groups would overwrite rows of b that others still need, so they all read a copy."""
         copy = Block(scratch, 0, b.rows, b.cols, *((b.cols, 1) if b.row_major else (1, b.rows)))
-        return [*self._elementwise.scale(1, b, 0, copy), self._products.unpacked.trmm(alpha, a, copy, b)]
+        return [*self._elementwise.scale(1, b, 0, copy), *self.trmm_into(alpha, a, copy, b, None)]
 
     def _trsm_packed(self, alpha: Number, a: Block, b: Block, packed: "_PackedFactors") -> Iterator[Launch]:
         """Halves the rows again and again, so that most flops are in large products. Each leaf packs its own rows."""

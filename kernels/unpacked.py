@@ -37,8 +37,8 @@ class Unpacked:
     def trmm(self, alpha: Number, a: Block, b: Block, c: Block) -> Launch:
         """c = alpha a b, where a is lower triangular and c lies apart from b."""
         tiling = self._footprint.trmm_tiling(c.rows, c.cols)
-        pairs = ceil_div(c.rows, 2 * tiling.rows) * self._footprint.tiles_across(tiling, c.cols)
-        return self._launch("trmm", tiling, (pairs, 1), a, b, (c.buffer, c.argument(), self._scalar(alpha)))
+        tiles = ceil_div(c.rows, tiling.rows) * self._footprint.tiles_across(tiling, c.cols)
+        return self._launch("trmm", tiling, (tiles, 1), a, b, (c.buffer, c.argument(), self._scalar(alpha)))
 
     def trsm(self, alpha: Number, a: Block, b: Block) -> Launch:
         """b = alpha inverse(a) b in place, where a is lower triangular."""

@@ -17,6 +17,9 @@ INLINE void multiply_fragments(double2 *upper, double2 *lower, const double2 a[L
     }
 }
 
+// No lane's sums depend on another's operands, so each can decide alone.
+INLINE bool in_all_lanes(bool holds) { return holds; }
+
 // Every copy is complete when it returns, so there is nothing to wait for.
 INLINE void copy_element(local number *to, global const number *from, bool present) { *to = present ? *from : 0; }
 

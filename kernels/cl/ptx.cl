@@ -27,6 +27,13 @@ INLINE void multiply_fragments(double2 *upper, double2 *lower, const double2 a[L
     *lower = (double2)(s2, s3);
 }
 
+INLINE bool in_all_lanes(bool holds) {
+    uint all;
+    __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.all.pred p, p, -1; selp.u32 %0, 1, 0, p; }"
+                     : "=r"(all) : "r"((int)holds));
+    return all;
+}
+
 // Copies that go on in the background. What is not `present` is not read, and arrives as zeros.
 INLINE void copy_element(local number *to, global const number *from, bool present) {
     __asm__ volatile("{ .reg .pred p; setp.eq.u32 p, %3, 0; cp.async.ca.shared.global [%0], [%1], %2, p; }"

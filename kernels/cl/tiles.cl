@@ -23,8 +23,8 @@ INLINE int triangle_row(int rank) {
 
 INLINE int tiles_above(int row) { return (long)row * (row + 1) / 2 * ASPECT; }
 
-INLINE int2 in_rectangle(int rank, int rows, int cols) {
-    int first = rank / (BAND * cols) * BAND, height = smaller(BAND, rows - first);
+INLINE int2 in_rectangle(int rank, int rows, int cols, int band) {
+    int first = rank / (band * cols) * band, height = smaller(band, rows - first);
     rank -= first * cols;
     return (int2)(first + rank % height, rank / height);
 }
@@ -44,7 +44,7 @@ INLINE Corner tile_corner(View c) {
     int rank = get_group_id(0), rows = ceil_div(c.rows, TILE_ROWS);
     int2 tile;
     if (c.structure == GENERAL) {
-        tile = in_rectangle(rank, rows, ceil_div(c.cols, TILE_COLS));
+        tile = in_rectangle(rank, rows, ceil_div(c.cols, TILE_COLS), BAND);
         tile.x = rows - 1 - tile.x;  // a triangular factor gives the bottom rows the most work, so they start first
     } else {
         tile = in_triangle(rank, rows);

@@ -9,8 +9,8 @@
 
 #define WARP_ROWS (8 * PATCH_ROWS)
 #define WARP_COLS (4 * PATCH_COLS)
-#define WARPS_DOWN (TILE_ROWS / WARP_ROWS)
-#define WARPS (WARPS_DOWN * TILE_COLS * PARTS / WARP_COLS)
+#define WARPS_ACROSS (TILE_COLS * PARTS / WARP_COLS)
+#define WARPS (TILE_ROWS / WARP_ROWS * WARPS_ACROSS)
 #define ITEMS (32 * WARPS)
 
 #define EACH_SUM(i, p) UNROLL for (int i = 0; i < PATCH_ROWS; i++) UNROLL for (int p = 0; p < PATCH_PAIRS; p++)
@@ -19,9 +19,10 @@ typedef double2 Sums[PATCH_ROWS][PATCH_PAIRS];
 
 INLINE uint own_lane(void) { return (uint)get_local_id(0) % 32; }
 
-// The corners of the warp's sums and of the lane's, in reals from the tile's corner.
-INLINE uint warp_row(void) { return (uint)get_local_id(0) / 32 % WARPS_DOWN * WARP_ROWS; }
-INLINE uint warp_col(void) { return (uint)get_local_id(0) / 32 / WARPS_DOWN * WARP_COLS; }
+// The corners of the warp's sums and of the lane's, in reals from the tile's corner. Every fourth warp shares a matrix
+// unit, so numbering them along the rows gives each unit as many rows above a diagonal as below it.
+INLINE uint warp_row(void) { return (uint)get_local_id(0) / 32 / WARPS_ACROSS * WARP_ROWS; }
+INLINE uint warp_col(void) { return (uint)get_local_id(0) / 32 % WARPS_ACROSS * WARP_COLS; }
 INLINE uint lane_row(void) { return warp_row() + own_lane() / 4; }
 INLINE uint lane_col(void) { return warp_col() + own_lane() % 4 * 2; }
 
