@@ -11,8 +11,8 @@ from blasgraph.kernels.recipe import Packing, Recipe, Tiling
 
 _AMPERE, _HOPPER = (8, 0), (9, 0)  # the compute capabilities whose float64 matrix units are fast
 
-# NVIDIA's driver reports 48 KiB of local memory, and adds a few bytes of its own to what a kernel declares. Only on
-# Hopper is it known to allow more than it reports.
+# NVIDIA's driver reports 48 KiB of local memory, and adds a few bytes of its own to what a kernel declares. Its
+# assembler refuses larger arrays for Ampere. On Hopper the driver allows them, whatever it reports.
 _DRIVER_LOCAL_BYTES = 128
 _HOPPER_LOCAL_BYTES = 200 << 10
 _AMPERE_HARDWARE_LOCAL_BYTES = 160 << 10

@@ -12,7 +12,7 @@ _SLICE_STEP = 32  # a multiple of every kernel's step along k
 _SHORTEST_SLICE = 512  # terms; summing shorter slices would cost about as much as computing them
 _SMALLEST_WORTH_PACKING = 6144  # a side of a product, where the family could also multiply it unpacked
 _GROUPS_FOR_EACH_UNIT = 1, 2, 3, 4, 6, 8, 12
-_NARROW = 64  # the rows of C below which tiles that are taller than wide would mostly overhang
+_NARROW = 64  # the rows of C up to which tiles that are taller than wide would mostly overhang
 
 
 class Grid(NamedTuple):
@@ -101,14 +101,17 @@ class Footprint:
     def tiles_across(self, tiling: Tiling, n: int) -> int:
         return ceil_div(n * self.parts, tiling.cols)
 
-    def trmm_tiling(self, m: int, n: int) -> Tiling:
-        """For the unpacked kernel, whose work-groups each take two tiles with one whole row of A between them."""
+    def trmm_grid(self, m: int, n: int) -> tuple[Tiling, int]:
+        """The fastest tiling for the unpacked kernel, and the number of its tiles."""
+
+        def tiles(tiling: Tiling) -> int:
+            return ceil_div(m, tiling.rows) * self.tiles_across(tiling, n)
 
         def cycles(rated: Rated) -> float:
-            pairs = ceil_div(m, 2 * rated.tiling.rows) * self.tiles_across(rated.tiling, n)
-            return rated.cycles(pairs, (m + 3 * rated.tiling.rows) * self.parts, self.compute_units)
+            return rated.staircase_cycles(tiles(rated.tiling), m * self.parts, self.compute_units)
 
-        return min(self.unpacked_tilings, key=cycles).tiling
+        fastest = min(self.unpacked_tilings, key=cycles).tiling
+        return fastest, tiles(fastest)
 
     def trsm_tiling(self, n: int) -> Tiling:
         """For the unpacked kernel: the narrowest strips of columns that can all run at once."""
@@ -120,7 +123,7 @@ class Footprint:
     ) -> Grid:
         most_slices = max(1, k // _SHORTEST_SLICE) if may_slice else 1
         if not packed and not mirrored and self.unpacked_tilings:
-            if m < min(n, _NARROW):
+            if m < n and m <= _NARROW:
                 return self._fastest_unpacked(n, m, k, triangle, most_slices)._replace(transposed=True)
             return self._fastest_unpacked(m, n, k, triangle, most_slices)
 

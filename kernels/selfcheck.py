@@ -86,13 +86,14 @@ def _check_product(compiler: Compiler, kernels: Kernels) -> None:
         buffer = cl.Buffer(compiler.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
         return array, Block(buffer, 0, rows, cols, cols, 1)
 
-    (a, block_a), (b, block_b), (c, block_c) = integers(m, k), integers(k, n), integers(m, n)
-    enqueue = prepare_product(queue, kernels, 2, block_a, block_b, -3, block_c)
+    # Unpacked factors need the most local memory when both are contiguous along k.
+    (a, block_a), (b, block_b), (c, block_c) = integers(m, k), integers(n, k), integers(m, n)
+    enqueue = prepare_product(queue, kernels, 2, block_a, block_b.transposed(), -3, block_c)
     enqueue()
     result = np.empty_like(c)
     assert isinstance(block_c.buffer, cl.Buffer)
     cl.enqueue_copy(queue, result, block_c.buffer)
-    if not np.array_equal(result, 2 * a @ b - 3 * c):
+    if not np.array_equal(result, 2 * a @ b.T - 3 * c):
         raise KernelError(f"a product gives a wrong answer on {compiler.device.name}")
 
 

@@ -6,7 +6,7 @@ from blasgraph.kernels.block import Block
 from blasgraph.kernels.footprint import Footprint, Grid
 from blasgraph.kernels.launch import Argument, Launch, Number, scalar_argument
 from blasgraph.kernels.programs import Compiler, Defines, Kernel
-from blasgraph.kernels.recipe import Tiling, ceil_div
+from blasgraph.kernels.recipe import Tiling
 from blasgraph.kernels.specialise import tiling_defines
 
 _WIDE_COPY_BYTES = 16
@@ -36,8 +36,7 @@ class Unpacked:
 
     def trmm(self, alpha: Number, a: Block, b: Block, c: Block) -> Launch:
         """c = alpha a b, where a is lower triangular and c lies apart from b."""
-        tiling = self._footprint.trmm_tiling(c.rows, c.cols)
-        tiles = ceil_div(c.rows, tiling.rows) * self._footprint.tiles_across(tiling, c.cols)
+        tiling, tiles = self._footprint.trmm_grid(c.rows, c.cols)
         return self._launch("trmm", tiling, (tiles, 1), a, b, (c.buffer, c.argument(), self._scalar(alpha)))
 
     def trsm(self, alpha: Number, a: Block, b: Block) -> Launch:

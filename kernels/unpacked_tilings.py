@@ -18,15 +18,21 @@ class Rated(NamedTuple):
         most = ceil_div(groups, compute_units)
         return terms * max(self.alone, most * self.sharing) + most * self.ends
 
+    def staircase_cycles(self, groups: int, longest: int, compute_units: int) -> float:
+        """For sums that shrink from `longest` terms to none. The short ones fill most gaps, so there are no rounds."""
+        mean = (longest + self.tiling.rows) / 2
+        return groups / compute_units * (mean * self.sharing + self.ends) + _UNEVENNESS * longest * self.alone
 
-# Fitted on an H100, in float64. The first needs the most local memory and registers.
+
+# Fitted on an H100 and an H200, in float64. Small tiles lose more on lines that are not aligned, so they are rated a
+# little slow. The first needs the most registers, and up to 216 of the 227 KiB of local memory that a group can have.
 _HOPPER_PRODUCTS = (
-    Rated(Tiling(128, 128, 16, 8, 8, stages=4), 130, 130, 8000),
-    Rated(Tiling(128, 64, 16, 4, 8, stages=3), 79, 68, 3000),
-    Rated(Tiling(64, 64, 32, 4, 8, stages=3), 50, 36, 1500),
-    Rated(Tiling(64, 32, 32, 4, 4, stages=3), 30, 21, 1000),
-    Rated(Tiling(32, 32, 32, 2, 4, stages=4), 20, 14, 500),
-    Rated(Tiling(64, 16, 32, 2, 4, stages=3), 30, 16, 500),
+    Rated(Tiling(128, 128, 32, 8, 8, stages=3), 132, 132, 13000),
+    Rated(Tiling(128, 64, 16, 8, 8, stages=3), 79, 68, 6500),
+    Rated(Tiling(64, 64, 32, 4, 8, stages=3), 40, 37, 3000),
+    Rated(Tiling(64, 32, 32, 4, 4, stages=3), 28, 26, 1500),
+    Rated(Tiling(32, 32, 32, 2, 4, stages=4), 20, 16, 500),
+    Rated(Tiling(64, 16, 32, 2, 4, stages=3), 30, 17, 500),
 )
 
 # These fit the 48 KiB of local memory that every NVIDIA GPU allows.
@@ -43,6 +49,7 @@ SOLVES = (
     Tiling(64, 64, 16, 4, 8, stages=2, residents=2),
 )
 
+_UNEVENNESS = 0.25  # the share of a staircase's longest tile by which the busiest compute unit ends late
 _LAUNCH_CYCLES = 20_000  # the host's time for one more launch
 _LAYER_CYCLES = 300  # the slices of an element are added one after the other
 _BYTES_PER_CYCLE = 1000  # of the device's memory

@@ -58,8 +58,12 @@ class Rig:
     def _place(self, values, order, filler, flags) -> Operand:
         values = np.array(values, self.dtype)
         rows, cols = values.shape
-        # "C" and "F" have an odd offset. "aligned" lets kernels store pairs in one access.
-        offset, *strides = {"C": (3, cols + 3, 1), "F": (5, 1, rows + 2), "aligned": (2, cols + 2 + cols % 2, 1)}[order]
+        offset, *strides = {  # only the aligned orders let kernels move several elements in one access
+            "C": (3, cols + 3, 1),
+            "F": (5, 1, rows + 2),
+            "aligned": (4, cols + 4 - cols % 4, 1),
+            "aligned-F": (4, 1, rows + 4 - rows % 4),
+        }[order]
         memory = np.full(offset + rows * strides[0] + cols * strides[1], filler, self.dtype)
         block = Block(None, offset, rows, cols, *strides, **flags)
         operand = Operand(block, _meaning(values, block), memory)

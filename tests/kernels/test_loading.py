@@ -25,7 +25,7 @@ def test_the_best_family_is_the_default_and_small_steps_go_direct(queue, monkeyp
     kernels = load(queue)
     assert kernels.family == suitable_families(queue.device)[0]
     assert kernels.footprint == load(queue).footprint
-    assert kernels.footprint.packs(1000, 1000, 1000)
+    assert kernels.footprint.packs(8000, 8000, 8000)
     assert not kernels.footprint.packs(64, 64, 64)
     assert not any(kernels.footprint.scratch_bytes(kind, 64, 64, 64) for kind in ("gemm", "syrk", "trsm", "trmm"))
 

@@ -14,27 +14,55 @@ def well_conditioned(rig, size):
     return rig.values(size, size) / np.sqrt(size) + np.diag(rig.scalar(np.resize([2 + 1j, -2 + 3j], size)))
 
 
+def check_trsm(rig, a, b):
+    alpha = rig.scalar(0.5 + 2j)
+    rig.triangular("trsm", alpha, a.block, b.block)
+    x = rig.result(b)
+    bound = (4 + np.sqrt(a.block.rows)) * rig.epsilon * (abs(a.value) @ abs(x))
+    assert (abs(a.value @ x - alpha * b.value) <= bound).all()
+
+
+def check_trmm(rig, a, b):
+    alpha = rig.scalar(0.5 + 2j)
+    rig.triangular("trmm", alpha, a.block, b.block)
+    size = abs(alpha) * (abs(a.value) @ abs(b.value))
+    rig.assert_close(b, alpha * (a.value @ b.value), (4 + np.sqrt(a.block.rows)) * size)
+
+
 @pytest.mark.parametrize("lower", [True, False])
 def test_trsm_leaves_a_small_residual(rig, lower):
-    alpha = rig.scalar(0.5 + 2j)
     for m, n, order_a, order_b, flags in CASES:
         a = rig.input(well_conditioned(rig, m), order_a, structure="triangular", lower=lower, **flags)
-        b = rig.output(rig.values(m, n), order_b)
-        rig.triangular("trsm", alpha, a.block, b.block)
-        x = rig.result(b)
-        bound = (4 + np.sqrt(m)) * rig.epsilon * (abs(a.value) @ abs(x))
-        assert (abs(a.value @ x - alpha * b.value) <= bound).all()
+        check_trsm(rig, a, rig.output(rig.values(m, n), order_b))
 
 
 @pytest.mark.parametrize("lower", [True, False])
 def test_trmm(rig, lower):
-    alpha = rig.scalar(0.5 + 2j)
     for m, n, order_a, order_b, flags in CASES:
         a = rig.input(rig.values(m, m), order_a, structure="triangular", lower=lower, **flags)
-        b = rig.output(rig.values(m, n), order_b)
-        rig.triangular("trmm", alpha, a.block, b.block)
-        size = abs(alpha) * (abs(a.value) @ abs(b.value))
-        rig.assert_close(b, alpha * (a.value @ b.value), (4 + np.sqrt(m)) * size)
+        check_trmm(rig, a, rig.output(rig.values(m, n), order_b))
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_trmm_into_another_matrix(rig, lower):
+    a = rig.input(rig.values(210, 210), structure="triangular", lower=lower)
+    b, c = rig.input(rig.values(210, 35)), rig.output(np.full((210, 35), np.nan), "F")
+    scratch = rig.garbage(rig.kernels.footprint.scratch_bytes("trmm", 210, 35, 210))
+    rig.run(rig.kernels.trmm_into(2, a.block, b.block, c.block, scratch))
+    rig.assert_close(c, 2 * a.value @ b.value, 40 * abs(a.value) @ abs(b.value))
+    rig.assert_close(b, b.value, 0)
+
+
+def test_trmm_is_right_beside_an_infinity(rig):
+    a, values = rig.input(rig.values(210, 210), structure="triangular", unit=True), rig.values(210, 35)
+    expected = a.value @ values
+    values[-1, 3] = np.inf
+    b = rig.output(values)
+    rig.triangular("trmm", 1, a.block, b.block)
+    result = rig.result(b)
+    assert result[-1, 3].real == np.inf
+    result[-1, 3] = expected[-1, 3] = 0
+    np.testing.assert_allclose(result, expected, atol=1000 * rig.epsilon)
 
 
 @pytest.mark.parametrize("kind", ["trsm", "trmm"])

@@ -10,6 +10,7 @@ from blasgraph.kernels.cache import fingerprint, write_atomically
 from blasgraph.kernels.families import recipes, thin_variants
 from blasgraph.kernels.programs import Compiler, identity
 from blasgraph.kernels.tuned import load_tuned, save_tuned, tuning_path
+from blasgraph.kernels.unpacked_tilings import SOLVES, tilings_of
 from tests.kernels.rig import Rig
 from tests.rig import ROOT
 
@@ -65,18 +66,42 @@ def test_factors_read_through_images(queue):
     rig.assert_close(c, a.value @ b.value, 100)
 
 
+def fake_nvidia(major, minor, **changes):
+    answers = {
+        "type": cl.device_type.GPU,
+        "extensions": "cl_nv_device_attribute_query",
+        "compute_capability_major_nv": major,
+        "compute_capability_minor_nv": minor,
+        "max_work_group_size": 1024,
+        "local_mem_size": 48 << 10,
+        "image_support": True,
+    }
+    return SimpleNamespace(**answers | changes)
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (8, 0), (8, 9), (12, 0)])
+def test_defaults_leave_room_for_the_local_memory_that_nvidia_adds(dtype, capability):
+    """Its assembler allows 48 KiB, and its driver declares 8 bytes of them."""
+    device, room = fake_nvidia(*capability), (48 << 10) - 8
+    for family in suitable_families(device)[:-1]:
+        real_size = 8 if family == "tensor" else np.finfo(dtype).bits // 8
+        default, *_, last_resort = recipes(device, dtype, family)
+        for recipe in default, last_resort:
+            assert max(recipe.packing.large.local_reals, recipe.packing.thin.local_reals) * real_size <= room
+            for tiling in [*SOLVES, *(rated.tiling for rated in tilings_of(recipe))]:
+                assert tiling.stages * (tiling.depth + 4) * (tiling.rows + tiling.cols) * 8 <= room  # with padding
+
+
 @pytest.mark.parametrize("vector_width", [4, 8, 16])
 @pytest.mark.parametrize("group_size", [64, 1024])
 def test_every_recipe_meets_what_its_kernel_assumes(dtype, vector_width, group_size):
-    device = SimpleNamespace(
+    device = fake_nvidia(
+        9,
+        0,
         type=cl.device_type.CPU,
-        extensions="cl_nv_device_attribute_query",
-        compute_capability_major_nv=9,
-        compute_capability_minor_nv=0,
         native_vector_width_float=vector_width,
         max_work_group_size=group_size,
         local_mem_size=32 << 10,
-        image_support=True,
     )
     for family in suitable_families(device)[:-1]:
         offered = [variant for base in recipes(device, dtype, family) for variant in thin_variants(base)]
