@@ -9,6 +9,7 @@
 #define ROW_OF(i) ((i) / WIDTH * ITEMS_DOWN * WIDTH + (i) % WIDTH)
 #define COL_OF(j) ((j) / WIDTH * ITEMS_ACROSS * WIDTH + (j) % WIDTH)
 
+#include "long_sums.cl"
 #include "store.cl"
 #include "tiles.cl"
 
@@ -19,6 +20,7 @@
 #define B_VECTORS (TILE_COLS * PARTS * DEPTH / WIDTH)
 #define A_LOADS (A_VECTORS / ITEMS)
 #define B_LOADS (B_VECTORS / ITEMS)
+#define RUN_STEPS (RUN / DEPTH)
 
 typedef VECTOR(PACKED, WIDTH) lanes;
 
@@ -55,6 +57,29 @@ INLINE void accumulate(packed_pair sums[PATCH_ROWS][PATCH_PAIRS], local const la
     }
 }
 
+typedef VECTOR(PACKED, PATCH_COLS) patch_row;
+
+typedef union {
+    patch_row whole;
+    packed_pair pairs[PATCH_PAIRS];
+} Row;
+
+// Volatile keeps the totals in memory. In registers they would halve the work-groups that a compute unit holds.
+typedef volatile patch_row Totals[PATCH_ROWS];
+
+// After the last run, the whole sums go back to the patch.
+INLINE void bank_patch(Totals totals, bool first, bool last, packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
+    UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
+        Row run;
+        UNROLL for (int p = 0; p < PATCH_PAIRS; p++) run.pairs[p] = sums[i][p];
+        patch_row total = first ? (patch_row)0 : totals[i];
+        BANK(patch_row, total, run.whole);
+        if (last) run.whole = total;
+        else totals[i] = total;
+        UNROLL for (int p = 0; p < PATCH_PAIRS; p++) sums[i][p] = run.pairs[p];
+    }
+}
+
 KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *data, View whole_c, number alpha,
                             number beta) {
     local lanes stage_a[2][A_VECTORS], stage_b[2][B_VECTORS];
@@ -74,6 +99,7 @@ KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *
 
     packed_pair sums[PATCH_ROWS][PATCH_PAIRS];
     UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_PAIRS; e++) sums[e / PATCH_PAIRS][e % PATCH_PAIRS] = 0;
+    Totals totals;
     lanes fetched_a[A_LOADS], fetched_b[B_LOADS];
     UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = FETCH(a, next_a + l * fetchers_a);
     UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = FETCH(b, next_b + l * fetchers_b);
@@ -88,7 +114,9 @@ KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *
             UNROLL for (int l = 0; l < A_LOADS; l++) fetched_a[l] = FETCH(a, next_a + l * fetchers_a);
             UNROLL for (int l = 0; l < B_LOADS; l++) fetched_b[l] = FETCH(b, next_b + l * fetchers_b);
         }
+        if (PRODUCTS_BANK && step > 0 && step % RUN_STEPS == 0) bank_patch(totals, step == RUN_STEPS, false, sums);
         accumulate(sums, stage_a[step & 1], stage_b[step & 1], row, col);
     }
+    if (PRODUCTS_BANK && steps > RUN_STEPS) bank_patch(totals, false, true, sums);
     store_patch(data, c, tile.top + row, tile.left + col / PARTS, alpha, beta, sums);
 }
