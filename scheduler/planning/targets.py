@@ -20,9 +20,9 @@ class Footprint(Protocol):
 
     @property
     def sides_alike(self) -> bool: ...
-    def packs(self, m: int, n: int, k: int) -> bool: ...
+    def packs(self, m: int, n: int, k: int, mirrored: bool = False) -> bool: ...
     def packed_bytes(self, side: Side, extent: int, depth: int) -> int: ...
-    def scratch_bytes(self, kind: str, m: int, n: int, k: int) -> int: ...
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class TypicalFootprint:
     dtype: DType
     sides_alike: bool = True
 
-    def packs(self, m: int, n: int, k: int) -> bool:
+    def packs(self, m: int, n: int, k: int, mirrored: bool = False) -> bool:
         return min(m, n) >= 256
 
     def packed_bytes(self, side: Side, extent: int, depth: int) -> int:
         return extent * depth * self.dtype.itemsize
 
-    def scratch_bytes(self, kind: str, m: int, n: int, k: int) -> int:
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False) -> int:
         return m * n * self.dtype.itemsize if kind in ("trmm", "trsm") and self.packs(m, n, k) else 0
 
 
@@ -73,7 +73,7 @@ class Target:
 
     def needs(self, step: Step) -> Needs:
         separate_c = step.c_in is not None and step.c_in != step.c
-        key = step.kind.name, step.shape, step.dtype, len(step.inputs), separate_c
+        key = step.kind.name, step.shape, step.dtype, len(step.inputs), separate_c, _is_mirrored(step)
         needs = self._needs.get(key)
         if needs is None:
             if len(self._needs) > 4096:
@@ -89,9 +89,13 @@ class Target:
         m, n, k = step.shape
         footprint = self.footprint(step.dtype)
         packed: tuple[int, ...] = ()
-        if step.kind.multiplies and footprint.packs(m, n, k):
+        if step.kind.multiplies and footprint.packs(m, n, k, _is_mirrored(step)):
             packed = footprint.packed_bytes("left", m, k), footprint.packed_bytes("right", n, k)
-        scratch = footprint.scratch_bytes(step.kind.name, m, n, k) if step.flops else 0
+        scratch = footprint.scratch_bytes(step.kind.name, m, n, k, _is_mirrored(step)) if step.flops else 0
         views = *(step.reads if separate_c else step.inputs), step.c
         buffers = [view.rect.size * view.dtype.itemsize for view in views] + [*packed, scratch]
         return Needs(packed, scratch, sum(buffers), max(buffers))
+
+
+def _is_mirrored(step: Step) -> bool:
+    return any(view.structure in ("symmetric", "hermitian") for view in step.inputs)

@@ -58,8 +58,12 @@ class Rig:
     def _place(self, values, order, filler, flags) -> Operand:
         values = np.array(values, self.dtype)
         rows, cols = values.shape
-        # "C" and "F" have an odd offset. "aligned" lets kernels store pairs in one access.
-        offset, *strides = {"C": (3, cols + 3, 1), "F": (5, 1, rows + 2), "aligned": (2, cols + 2 + cols % 2, 1)}[order]
+        offset, *strides = {  # only the aligned orders let kernels move several elements in one access
+            "C": (3, cols + 3, 1),
+            "F": (5, 1, rows + 2),
+            "aligned": (4, cols + 4 - cols % 4, 1),
+            "aligned-F": (4, 1, rows + 4 - rows % 4),
+        }[order]
         memory = np.full(offset + rows * strides[0] + cols * strides[1], filler, self.dtype)
         block = Block(None, offset, rows, cols, *strides, **flags)
         operand = Operand(block, _meaning(values, block), memory)
@@ -87,9 +91,11 @@ class Rig:
 
     def multiply(self, alpha, a: Block, b: Block, beta, c: Block) -> list[cl.Event]:
         footprint, shape = self.kernels.footprint, (c.rows, c.cols, a.cols)
-        if footprint.packs(*shape):
+        mirrored = a.structure != "general" or b.structure != "general"
+        if footprint.packs(*shape, mirrored):
             a, b = self.pack("left", a), self.pack("right", b.transposed())
-        scratch = self.garbage(footprint.scratch_bytes("gemm" if c.structure == "general" else "syrk", *shape))
+        kind = "gemm" if c.structure == "general" else "syrk"
+        scratch = self.garbage(footprint.scratch_bytes(kind, *shape, mirrored))
         return self.run(self.kernels.multiply(alpha, a, b, beta, c, scratch))
 
     def pack(self, side, source: Block) -> Packed:

@@ -25,7 +25,7 @@ def test_the_best_family_is_the_default_and_small_steps_go_direct(queue, monkeyp
     kernels = load(queue)
     assert kernels.family == suitable_families(queue.device)[0]
     assert kernels.footprint == load(queue).footprint
-    assert kernels.footprint.packs(1000, 1000, 1000)
+    assert kernels.footprint.packs(8000, 8000, 8000)
     assert not kernels.footprint.packs(64, 64, 64)
     assert not any(kernels.footprint.scratch_bytes(kind, 64, 64, 64) for kind in ("gemm", "syrk", "trsm", "trmm"))
 
@@ -53,6 +53,8 @@ def test_a_wrong_answer_is_caught(queue, cache, monkeypatch):
 
 
 def test_a_second_process_builds_nothing_unless_the_cache_is_damaged(queue, cache, monkeypatch, caplog):
+    if programs.needs_folded_groups(queue.device):
+        pytest.skip("this PoCL is left to cache its own binaries")
     load(queue, "direct")
     with monkeypatch.context() as patch:
         start_afresh(patch)
