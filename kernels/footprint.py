@@ -10,7 +10,9 @@ from blasgraph.kernels.unpacked_tilings import SOLVES, Rated, summing_cycles
 _DIRECT_RESIDENTS = 4
 _SLICE_STEP = 32  # a multiple of every kernel's step along k
 _SHORTEST_SLICE = 512  # terms; summing shorter slices would cost about as much as computing them
-_SMALLEST_WORTH_PACKING = 6144  # a side of a product, where the family could also multiply it unpacked
+# Sides of a product that the family could also multiply unpacked: where it alone repays the packing, and below which
+# the packed kernel is no faster.
+_SMALLEST_WORTH_PACKING, _SMALLEST_FASTER_PACKED = 6144, 1536
 _GROUPS_FOR_EACH_UNIT = 1, 2, 3, 4, 6, 8, 12
 _NARROW = 64  # the rows of C up to which tiles that are taller than wide would mostly overhang
 
@@ -54,15 +56,16 @@ class Footprint:
         """Two tiles of complex128 at 32 a side would exceed the 32 KiB of local memory that every device has."""
         return 16 if self.itemsize == 16 else 32
 
-    def packs(self, m: int, n: int, k: int, mirrored: bool = False) -> bool:
+    def packs(self, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> bool:
         """Whether a product repays two more launches and a copy of each factor.
 
         A `mirrored` factor is symmetric or Hermitian. Unpacked, only the direct kernel can read it.
+        `uses` is the number of products that would read each packed factor, and so share its cost.
         """
         if self.recipe.packing is None:
             return False
         if self.unpacked_tilings and not mirrored:
-            return min(m, n, k) >= _SMALLEST_WORTH_PACKING
+            return min(m, n, k) >= max(_SMALLEST_FASTER_PACKED, _SMALLEST_WORTH_PACKING / uses)
         thinnest, smallest = (4, 80**3) if self.recipe.items == 1 else (24, 320**3)
         return self.always_packs or (min(m, n) >= thinnest and m * n * k >= smallest)
 
@@ -84,14 +87,14 @@ class Footprint:
         reals = self.panels(side, extent) * self.panel(side) * self.pitch(depth)
         return round_up(reals * self.packed_itemsize, 128)
 
-    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False) -> int:
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> int:
         if self.unpacked_tilings and kind in ("trsm", "trmm"):
             return m * n * self.itemsize if kind == "trmm" and m > self.recipe.leaf else 0
         if kind in ("trsm", "trmm"):
             if not self.packs_triangle(m, n):
                 return 0
             return self.packed_bytes("left", m, m) + self.packed_bytes("right", n, m)
-        slices = self.grid(m, n, k, kind == "syrk", self.packs(m, n, k, mirrored), mirrored=mirrored).slices
+        slices = self.grid(m, n, k, kind == "syrk", self.packs(m, n, k, mirrored, uses), mirrored=mirrored).slices
         return slices * m * n * self.itemsize if slices > 1 else 0
 
     def packs_triangle(self, m: int, n: int) -> bool:

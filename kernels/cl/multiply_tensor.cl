@@ -8,7 +8,7 @@
 #define A_PANELS (TILE_ROWS / PANEL)
 #define PANELS (A_PANELS + TILE_COLS * PARTS / PANEL)
 
-typedef double2 Stage[PANELS][PANEL_PAIRS];  // A's panels, then B's
+typedef double2 Stage[PANELS * PANEL_PAIRS];  // A's panels, then B's
 typedef global const double2 *Sources[PANELS];
 
 // `a` and `b` point at the warp's first 16 x 4 piece of each factor.
@@ -42,8 +42,8 @@ INLINE void fill(local Stage *ring, local Gates *gates, Sources sources, uint st
     if (step >= STAGES) wait_at(&gates->drained[stage], step / STAGES - 1);
     arrive_announcing(&gates->filled[stage], sizeof(Stage));
     UNROLL for (int panel = 0; panel < PANELS; panel++)
-        copy_in_bulk(ring[stage][panel], sources[panel] + (long)step * PANEL_PAIRS, PANEL_PAIRS * sizeof(double2),
-                     &gates->filled[stage]);
+        copy_in_bulk(ring[stage] + panel * PANEL_PAIRS, sources[panel] + (long)step * PANEL_PAIRS,
+                     PANEL_PAIRS * sizeof(double2), &gates->filled[stage]);
 }
 
 INLINE void run_ring(local Stage *ring, local Gates *gates, Sources sources, uint steps, uint pair_a, uint pair_b,
@@ -60,7 +60,7 @@ INLINE void run_ring(local Stage *ring, local Gates *gates, Sources sources, uin
     _Pragma("unroll 1") for (uint step = 0; step < steps; step++) {
         uint stage = step % STAGES;
         wait_at(&gates->filled[stage], step / STAGES);
-        accumulate(sums, ring[stage][0] + pair_a, ring[stage][0] + pair_b);
+        accumulate(sums, ring[stage] + pair_a, ring[stage] + pair_b);
         join_warp();
         if (item % 32 == 0) arrive(&gates->drained[stage]);
         // The warps take turns to refill the stage of the step before, which the others have most likely left by now.
@@ -78,7 +78,8 @@ INLINE void fill(local Stage *ring, Sources sources, uint step, uint steps) {
     if (step < steps) {
         UNROLL for (int e = 0; e < PANELS * PANEL_PAIRS; e += ITEMS) {
             uint panel = e / PANEL_PAIRS, pair = e % PANEL_PAIRS + get_local_id(0);
-            copy_16_bytes(ring[step % STAGES][panel] + pair, sources[panel] + (long)step * PANEL_PAIRS + pair, true);
+            copy_16_bytes(ring[step % STAGES] + panel * PANEL_PAIRS + pair,
+                          sources[panel] + (long)step * PANEL_PAIRS + pair, true);
         }
     }
     close_batch_of_copies();
@@ -91,7 +92,7 @@ INLINE void run_ring(local Stage *ring, local Gates *unused, Sources sources, ui
         WAIT_FOR_ALL_BATCHES_BUT(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
         fill(ring, sources, step + STAGES - 1, steps);
-        accumulate(sums, ring[step % STAGES][0] + pair_a, ring[step % STAGES][0] + pair_b);
+        accumulate(sums, ring[step % STAGES] + pair_a, ring[step % STAGES] + pair_b);
     }
 }
 

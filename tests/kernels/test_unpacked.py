@@ -75,6 +75,12 @@ def test_a_thin_product_reads_the_matrix_once_and_in_place(on_h100, vectors):
         assert grid.tiles * grid.slices >= 2 * on_h100.compute_units
 
 
+def test_tiles_that_several_steps_read_are_packed(on_h100):
+    assert not on_h100.packs(2048, 2048, 2048)
+    assert on_h100.packs(2048, 2048, 2048, uses=8)
+    assert not on_h100.packs(20000, 16, 20000, uses=1000)
+
+
 def test_square_products_keep_most_compute_units_busy(on_h100):
     for n in range(400, 6000, 37):
         grid = on_h100.grid(n, n, n, triangle=False, packed=False)
