@@ -19,10 +19,11 @@ def _split_product(step: Step, cuts: Cuts) -> Iterator[Step]:
     depths = intervals(cuts.k)
     a_panels = {rows: [a.block(rows, depth) for depth in depths] for rows in intervals(cuts.m)}
     b_panels = {cols: [b.block(depth, cols) for depth in depths] for cols in intervals(cuts.n)}
+    uses = max(step.factor_uses, 2 * len(cuts.m) * len(cuts.n) // (len(cuts.m) + len(cuts.n)))  # their harmonic mean
     for rows, cols, c_in, c in _output_blocks(step, cuts):
         kind, beta = product_kind(c), step.beta
         for factors in zip(a_panels[rows], b_panels[cols], strict=True):
-            yield Step(kind, factors, c_in, c, step.alpha, beta)
+            yield Step(kind, factors, c_in, c, step.alpha, beta, uses)
             beta, c_in = 1, c
 
 
@@ -36,7 +37,8 @@ def _split_trsm(step: Step, cuts: Cuts) -> Iterator[Step]:
     else:
         p, q, coupling, update_cuts = _halve(step, cuts)
         yield from p.step.split(p.cuts)
-        yield from Step(GEMM, (coupling, p.step.c), q.step.c_in, q.step.c, -1, step.alpha).split(update_cuts)
+        update = Step(GEMM, (coupling, p.step.c), q.step.c_in, q.step.c, -1, step.alpha, step.factor_uses)
+        yield from update.split(update_cuts)
         yield from q.step._replace(alpha=1, c_in=q.step.c).split(q.cuts)
 
 
@@ -51,14 +53,15 @@ def _split_trmm(step: Step, cuts: Cuts) -> Iterator[Step]:
         p, q, coupling, update_cuts = _halve(step, cuts)
         assert p.step.c_in is not None
         yield from q.step.split(q.cuts)
-        yield from Step(GEMM, (coupling, p.step.c_in), q.step.c, q.step.c, step.alpha, 1).split(update_cuts)
+        update = Step(GEMM, (coupling, p.step.c_in), q.step.c, q.step.c, step.alpha, 1, step.factor_uses)
+        yield from update.split(update_cuts)
         yield from p.step.split(p.cuts)
 
 
 def _split_stripes(step: Step, cuts: Cuts) -> Iterator[Step]:
     # Columns of B do not affect each other.
     for _, _, c_in, c in _output_blocks(step, cuts._replace(m=(sum(cuts.m),))):
-        yield from step._replace(c_in=c_in, c=c).split(cuts._replace(n=(c.shape[1],)))
+        yield from step._replace(c_in=c_in, c=c, factor_uses=len(cuts.n)).split(cuts._replace(n=(c.shape[1],)))
 
 
 def _split_elementwise(step: Step, cuts: Cuts) -> Iterator[Step]:

@@ -69,6 +69,8 @@ class Step(NamedTuple):
     c: View
     alpha: Scalar = 1
     beta: Scalar = 0
+    factor_uses: int = 1
+    """About how many steps of its call read each of its factors. They share the cost of packing those."""
 
     @property
     def dtype(self) -> DType:
@@ -94,8 +96,8 @@ class Step(NamedTuple):
         return self.kind.rule(self, cuts)
 
     def with_views(self, change: Callable[[View], View]) -> "Step":
-        kind, inputs, c_in, c, alpha, beta = self
-        return Step(kind, tuple(map(change, inputs)), c_in and change(c_in), change(c), alpha, beta)
+        kind, inputs, c_in, c = self[:4]
+        return Step(kind, tuple(map(change, inputs)), c_in and change(c_in), change(c), *self[4:])
 
     def equation(self, scalars: Scalars) -> str:
         def times(scalar: Scalar) -> str:

@@ -169,9 +169,9 @@ def test_a_thousand_products_leak_nothing():
             for size in sizes:
                 bg.gemm(np.ones((1 + size % 30, 3)), np.ones((3, 1 + size // 30)), alpha=size + 2)
 
-        churn(range(400))
+        churn(range(1100))  # fills the caches
         objects, _ = census()
-        churn(range(1000, 0, -1))
+        churn(range(2100, 1100, -1))
         assert census()[0] < objects + 2000
         assert all(pool.lent_bytes + pool.idle_bytes < 100_000 for pool in rig.pools(scheduler))
 

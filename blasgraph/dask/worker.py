@@ -105,4 +105,5 @@ def _on_arguments(step: Step, *, in_place: bool) -> Step:
         inputs=tuple(map(whole, "ab", step.inputs)),
         c_in=step.c_in and whole("c" if in_place else "c_in", step.c_in),
         c=whole("c", step.c),
+        factor_uses=1,  # tasks share no packed factors
     )

@@ -20,9 +20,9 @@ class Footprint(Protocol):
 
     @property
     def sides_alike(self) -> bool: ...
-    def packs(self, m: int, n: int, k: int, mirrored: bool = False) -> bool: ...
+    def packs(self, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> bool: ...
     def packed_bytes(self, side: Side, extent: int, depth: int) -> int: ...
-    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False) -> int: ...
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class TypicalFootprint:
     dtype: DType
     sides_alike: bool = True
 
-    def packs(self, m: int, n: int, k: int, mirrored: bool = False) -> bool:
+    def packs(self, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> bool:
         return min(m, n) >= 256
 
     def packed_bytes(self, side: Side, extent: int, depth: int) -> int:
         return extent * depth * self.dtype.itemsize
 
-    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False) -> int:
+    def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> int:
         return m * n * self.dtype.itemsize if kind in ("trmm", "trsm") and self.packs(m, n, k) else 0
 
 
@@ -73,25 +73,30 @@ class Target:
 
     def needs(self, step: Step) -> Needs:
         separate_c = step.c_in is not None and step.c_in != step.c
-        key = step.kind.name, step.shape, step.dtype, len(step.inputs), separate_c, _is_mirrored(step)
+        key = step.kind.name, step.shape, step.dtype, len(step.inputs), separate_c, _is_mirrored(step), step.factor_uses
         needs = self._needs.get(key)
         if needs is None:
             if len(self._needs) > 4096:
                 self._needs.clear()
-            needs = self._needs[key] = self._measure(step, separate_c)
+            needs = self._measure(step, separate_c, step.factor_uses)
+            if not self._has_room(needs):  # packing for the sake of other steps is optional
+                needs = self._measure(step, separate_c, 1)
+            self._needs[key] = needs
         return needs
 
     def holds(self, step: Step) -> bool:
-        needs = self.needs(step)
+        return self._has_room(self.needs(step))
+
+    def _has_room(self, needs: Needs) -> bool:
         return needs.total <= self.budget and needs.largest <= self.largest_buffer
 
-    def _measure(self, step: Step, separate_c: bool) -> Needs:
+    def _measure(self, step: Step, separate_c: bool, uses: int) -> Needs:
         m, n, k = step.shape
-        footprint = self.footprint(step.dtype)
+        footprint, mirrored = self.footprint(step.dtype), _is_mirrored(step)
         packed: tuple[int, ...] = ()
-        if step.kind.multiplies and footprint.packs(m, n, k, _is_mirrored(step)):
+        if step.kind.multiplies and footprint.packs(m, n, k, mirrored, uses):
             packed = footprint.packed_bytes("left", m, k), footprint.packed_bytes("right", n, k)
-        scratch = footprint.scratch_bytes(step.kind.name, m, n, k, _is_mirrored(step)) if step.flops else 0
+        scratch = footprint.scratch_bytes(step.kind.name, m, n, k, mirrored, uses) if step.flops else 0
         views = *(step.reads if separate_c else step.inputs), step.c
         buffers = [view.rect.size * view.dtype.itemsize for view in views] + [*packed, scratch]
         return Needs(packed, scratch, sum(buffers), max(buffers))

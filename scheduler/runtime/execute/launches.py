@@ -9,36 +9,45 @@ from blasgraph.kernels import Block, BufferParameter, Kernels, Launch, ScalarPar
 
 
 class StepArguments(NamedTuple):
-    """A step as the kernels see it. They work in place, so `c` already holds `c_in`."""
+    """A step as the kernels see it."""
 
     inputs: tuple[Any, ...]
     """Each is a `Block`, or for a kind that multiplies it may be `Packed`."""
     c: Block
-    reads_c: bool
+    c_in: Block | None
+    """It is `c` itself, unless the step reads its output's old value from elsewhere."""
     alpha: complex | ScalarParameter
     beta: complex | ScalarParameter
     scratch: BufferParameter | None
 
 
+def _old_value(kernels: Kernels, step: StepArguments) -> list[Launch]:
+    """Copies `c_in` into `c`, for a kernel that works in place."""
+    return [] if step.c_in is None or step.c_in is step.c else kernels.scale(1, step.c_in, 0, step.c)
+
+
 def _multiply(kernels: Kernels, step: StepArguments) -> list[Launch]:
     a, b = step.inputs
-    return kernels.multiply(step.alpha, a, b, step.beta, step.c, step.scratch)
+    return _old_value(kernels, step) + kernels.multiply(step.alpha, a, b, step.beta, step.c, step.scratch)
 
 
 def _trmm(kernels: Kernels, step: StepArguments) -> list[Launch]:
+    if step.c_in is not None and step.c_in is not step.c:
+        return kernels.trmm_into(step.alpha, step.inputs[0], step.c_in, step.c, step.scratch)
     return kernels.trmm(step.alpha, step.inputs[0], step.c, step.scratch)
 
 
 def _trsm(kernels: Kernels, step: StepArguments) -> list[Launch]:
-    return kernels.trsm(step.alpha, step.inputs[0], step.c, step.scratch)
+    return _old_value(kernels, step) + kernels.trsm(step.alpha, step.inputs[0], step.c, step.scratch)
 
 
 def _scale(kernels: Kernels, step: StepArguments) -> list[Launch]:
-    return kernels.scale(step.alpha, step.inputs[0] if step.inputs else None, step.beta, step.c)
+    source = step.inputs[0] if step.inputs else None
+    return _old_value(kernels, step) + kernels.scale(step.alpha, source, step.beta, step.c)
 
 
 def _norm(kernels: Kernels, step: StepArguments) -> list[Launch]:
-    return kernels.row_norms(step.inputs[0], step.reads_c, step.c)
+    return _old_value(kernels, step) + kernels.row_norms(step.inputs[0], step.c_in is not None, step.c)
 
 
 def _diagonal(kernels: Kernels, step: StepArguments) -> list[Launch]:

@@ -63,10 +63,8 @@ class Parameters:
         )
         alpha, beta = self._scalar(step.alpha, step.dtype), self._scalar(step.beta, step.dtype)
         scratch = None if command.scratch is None else self._buffer(command.scratch)
-        launches = launches_for(step.kind, kernels, StepArguments(inputs, c, bool(step.c_in), alpha, beta, scratch))
-        if command.c_in is None or step.c_in is None:
-            return launches
-        return kernels.scale(1, self._block(command.c_in, step.c_in), 0, c) + launches
+        c_in = step.c_in and (self._block(command.c_in, step.c_in) if command.c_in else c)
+        return launches_for(step.kind, kernels, StepArguments(inputs, c, c_in, alpha, beta, scratch))
 
     def _buffer(self, number: int) -> BufferParameter:
         return BufferParameter(number, self._buffers[number].nbytes)

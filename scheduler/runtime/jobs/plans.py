@@ -113,13 +113,11 @@ class Plans:
     def _remember(self, key: tuple[Program, int | None], plan: CachedPlan) -> None:
         with self._lock:
             plan.last_use = next(self._uses)
-            self._cached[key] = plan
-            self._cached_steps += len(plan.schedule.order)
+            if self._cached.setdefault(key, plan) is plan:
+                self._cached_steps += len(plan.schedule.order)
             while len(self._cached) > _CACHED_PLANS or self._cached_steps > _CACHED_STEPS:
-                by_age = sorted(self._cached.items(), key=lambda item: item[1].last_use)
-                for old_key, _ in by_age[: 1 + len(by_age) // 8]:  # several at once, so that sorting is rare
-                    del self._cached[old_key]
-                self._cached_steps = sum(len(kept.schedule.order) for kept in self._cached.values())
+                oldest, _ = min(self._cached.items(), key=lambda item: item[1].last_use)
+                self._cached_steps -= len(self._cached.pop(oldest).schedule.order)
 
     def _usual_planner(self, usable: list[int]) -> Planner:
         planner = self._planner
