@@ -1,17 +1,15 @@
 """Level-3 BLAS as task graphs, scheduled over every OpenCL device in the machine."""
 
 from blasgraph import lazy
-from blasgraph.frontend.blocking import gemm, gemmt, hemm, her2k, herk, symm, syr2k, syrk, trmm, trsm
+from blasgraph.blocking import gemm, gemmt, hemm, her2k, herk, symm, syr2k, syrk, trmm, trsm
 from blasgraph.frontend.matrix import Matrix
 from blasgraph.frontend.offline import plan
 from blasgraph.frontend.op import Op
 from blasgraph.frontend.operands import placeholder
 from blasgraph.frontend.scheduler import Scheduler
-from blasgraph.scheduler.analysis.comparison import Comparison, compare
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace
 from blasgraph.scheduler.errors import DeviceError, NoDeviceError
 from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.plan_and_trace import Comparison, Plan, Trace, compare
 from blasgraph.scheduler.runtime.devices import embedded as _embedded
 from blasgraph.scheduler.runtime.jobs.job import Job
 

@@ -115,7 +115,7 @@ def test_new_scalars_need_no_new_plan_and_no_new_commands():
     with rig.scheduler() as scheduler:
         a, x = on_device(scheduler, SHIFT, START)
         jobs = [scheduler.submit(lazy.gemm(a, a, alpha=alpha, beta=alpha + 1, out=x)) for alpha in range(2, 7)]
-        commands = [job.trace.plan._command_list for job in jobs]
+        commands = [job.trace.plan._planned.command_list for job in jobs]
     assert all(each is commands[1] for each in commands[1:])
 
 

@@ -112,7 +112,7 @@ def test_a_cached_plan_takes_each_jobs_scalars():
         jobs = [scheduler.submit(lazy.gemm(ONES, ONES, alpha=alpha)) for alpha in (2, 3)]
     assert [job.result()[0, 0] for job in jobs] == [16, 24]
     assert [job.plan.graph.nodes[0]["alpha"] for job in jobs] == [2, 3]
-    assert jobs[0].plan._schedule is jobs[1].plan._schedule
+    assert jobs[0].plan._planned.schedule is jobs[1].plan._planned.schedule
 
 
 def test_jobs_on_the_same_memory_run_in_order_and_others_pass_them(gate):

@@ -136,7 +136,7 @@ def test_a_resident_triangle_is_left_whole_for_the_kernels_to_split(routine, dty
     program = Binding([op], None).program
     resident = program._replace(layouts=tuple(each._replace(location="stored") for each in program.layouts))
     machine = rig.machine(132, tflops_per_unit=0.4)
-    planner = Planner(machine, bg.plan(op, machine)._schedule.targets, "throughput", None)
+    planner = Planner(machine, bg.plan(op, machine)._planned.schedule.targets, "throughput", None)
     assert len(planner.schedule(resident, [{}]).order) == 1
 
 

@@ -14,6 +14,7 @@ from blasgraph.cli.output import print_json, trace_totals
 from blasgraph.cli.streams import summary_of
 from blasgraph.scheduler.analysis.usage import usage_by_device
 from blasgraph.scheduler.drafts import blamed_on
+from blasgraph.scheduler.plan_and_trace import timeline_of
 
 _MACHINE_HELP = (
     f"A machine file, or one of {', '.join(blasgraph.Machine.bundled_names())}. By default this machine, measured."
@@ -67,7 +68,7 @@ def plan(
                 (trace if path.suffix.lower() in TRACE_FORMATS else planned).save(draft[path])
     with summary_of(draft):
         if as_json:
-            usages = zip(planned.device_names, usage_by_device(trace), strict=True)
+            usages = zip(planned.device_names, usage_by_device(timeline_of(trace)), strict=True)
             summary = {"routine": call.routine, "dtype": precision.name, "shape": shape, **trace_totals(trace)}
             details = {"devices": [{"name": name, **usage._asdict()} for name, usage in usages]}
             print_json(summary | details | {"bottleneck": trace.bottleneck, "outputs": list(map(str, outputs))})

@@ -22,7 +22,8 @@ from blasgraph.decompose.view import DType
 from blasgraph.frontend.scheduler import engine_of
 from blasgraph.scheduler.analysis.usage import usage_by_device
 from blasgraph.scheduler.drafts import blamed_on
-from blasgraph.scheduler.units import format_bytes, format_seconds
+from blasgraph.scheduler.plan_and_trace import timeline_of
+from blasgraph.scheduler.units import counted, format_bytes, format_seconds
 
 
 def run(
@@ -116,13 +117,14 @@ def _compute(
         with blamed_on(output):
             mapped.flush()
 
+    timeline = timeline_of(trace)
     used = [
         {"name": device.name, "family": families[index] if _packs(scheduler, trace, index, dtype) else "direct"}
         | {"steps": usage.steps}
-        for index, (device, usage) in enumerate(zip(scheduler.devices, usage_by_device(trace), strict=True))
+        for index, (device, usage) in enumerate(zip(scheduler.devices, usage_by_device(timeline), strict=True))
         if usage.steps
     ]
-    flops = sum(step["flops"] for step in trace.plan.graph.nodes.values())
+    flops = timeline.planned.flops
     summary = {"routine": call.routine, "dtype": dtype.name, "shape": shape, "devices": used, "flops": flops}
     return summary | {"seconds": seconds, **trace_totals(trace), "check": verdict and verdict._asdict()}, trace
 
@@ -143,8 +145,7 @@ def _print(summary: dict[str, Any]) -> None:
     shape = " x ".join(map(str, summary["shape"]))
     print(f"{summary['routine']}: {shape} {summary['dtype']} in {format_seconds(summary['seconds'])}{rate}")
     for device in summary["devices"]:
-        steps = f"{device['steps']:,} step{'s' * (device['steps'] != 1)}"
-        print(f"  {device['name']}: {steps}, {device['family']} kernels")
+        print(f"  {device['name']}: {counted(device['steps'], 'step')}, {device['family']} kernels")
     print(f"  {format_bytes(summary['bytes_uploaded'])} up, {format_bytes(summary['bytes_downloaded'])} down")
     if summary["check"]:
         print("checked: relative error {error:.1e}, within {tolerance:.1e}".format_map(summary["check"]))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from blasgraph import lazy
 from blasgraph.frontend.binding import Binding
-from blasgraph.frontend.op import Op
-from blasgraph.scheduler.analysis.trace import Span, Trace
+from blasgraph.frontend.op import Op, make_op
+from blasgraph.frontend.routines import GEMM
+from blasgraph.scheduler.analysis.timeline import Span
+from blasgraph.scheduler.plan_and_trace import Trace
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
 from blasgraph.scheduler.runtime.devices.rates import Rates
@@ -46,7 +47,7 @@ class _Trials:
     def tflops(self, precision: str) -> float:
         for side in _SIDES:
             factor = _random_matrix(side, side, precision)
-            op = lazy.gemm(factor, factor)
+            op = make_op(GEMM, (factor, factor), None, ("N", "N"))
             seconds = min(sum(_seconds(span) for span in self._trace(op).spans if span.is_step) for _ in range(2))
             if seconds > _LONG_ENOUGH_SECONDS:
                 break
@@ -79,7 +80,8 @@ def _random_matrix(rows: int, cols: int, dtype: DTypeLike) -> NDArray[Any]:
 def _thin_update(c: NDArray[Any]) -> Op:
     """An op that does little but move `c` to the device and back."""
     rows, cols = c.shape
-    return lazy.gemm(_random_matrix(rows, 32, c.dtype), _random_matrix(32, cols, c.dtype), beta=1, out=c)
+    factors = _random_matrix(rows, 32, c.dtype), _random_matrix(32, cols, c.dtype)
+    return make_op(GEMM, factors, c, ("N", "N"), beta=1)
 
 
 def _rate_of_largest_transfers(trace: Trace) -> float:

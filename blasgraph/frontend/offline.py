@@ -4,9 +4,9 @@ from functools import partial
 
 from blasgraph.frontend import flags
 from blasgraph.frontend.binding import Binding, Ops
-from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.lowering import lower
+from blasgraph.scheduler.plan_and_trace import Plan
 from blasgraph.scheduler.planning.planner import Planner
 from blasgraph.scheduler.planning.policies import Policy
 from blasgraph.scheduler.planning.targets import Target

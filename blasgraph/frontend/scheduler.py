@@ -20,8 +20,8 @@ from blasgraph.frontend.operands import as_operand, check_dimensions
 from blasgraph.frontend.precision import exact_precision, promoted
 from blasgraph.frontend.sources import Form, ResidentHandle
 from blasgraph.frontend.submitting import hand_over
-from blasgraph.scheduler.analysis.plan import Plan
 from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.plan_and_trace import Plan
 from blasgraph.scheduler.planning.policies import Policy
 from blasgraph.scheduler.runtime.devices.device import open_devices
 from blasgraph.scheduler.runtime.devices.device_set import DeviceSet

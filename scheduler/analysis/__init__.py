@@ -1,1 +1,1 @@
-"""Plans and traces as users see them, and the simulator. Pure: nothing here touches OpenCL."""
+"""What is worked out from a schedule: bounds, simulated times, usage and the bottleneck. Nothing here prints."""

@@ -1,14 +1,11 @@
 """One plain sentence on what limits a job, and what to do about it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from blasgraph.scheduler.analysis.timeline import Timeline
 from blasgraph.scheduler.analysis.usage import Usage, usage_by_device
 from blasgraph.scheduler.planning import cost
 from blasgraph.scheduler.units import format_seconds
-
-if TYPE_CHECKING:
-    from blasgraph.scheduler.analysis.trace import Trace
 
 _DOMINANT = 0.5
 """A resource that is needed for less of the job than this does not explain its time."""
@@ -22,12 +19,12 @@ _TINY_STEP_SECONDS = 200e-6
 _RESIDENT = "keep matrices on the devices (Scheduler.put)"
 
 
-def name_bottleneck(trace: "Trace") -> str:
-    usages = usage_by_device(trace)
+def name_bottleneck(timeline: Timeline) -> str:
+    usages = usage_by_device(timeline)
     steps = sum(usage.steps for usage in usages)
     if not steps:
         return "Nothing limits this job: it has no steps."
-    bounds = trace.plan.bounds
+    bounds, total = timeline.planned.bounds, timeline.makespan
     needs = {
         "kernels": max(usage.busy for usage in usages),
         "host copy": bounds.host_copy,
@@ -35,31 +32,31 @@ def name_bottleneck(trace: "Trace") -> str:
         "dispatch": sum(usage.kernels for usage in usages) * cost.DISPATCH_SECONDS,
     }
     greatest = max(needs, key=needs.__getitem__)
-    limit = greatest if needs[greatest] >= _DOMINANT * trace.makespan else None
+    limit = greatest if needs[greatest] >= _DOMINANT * total else None
     step_seconds = bounds.compute / max(usage.steps for usage in usages)
-    tiny = step_seconds < _TINY_STEP_SECONDS and bounds.compute < _DOMINANT * trace.makespan
+    tiny = step_seconds < _TINY_STEP_SECONDS and bounds.compute < _DOMINANT * total
     # The planner leaves devices idle when the host could not feed them, which makes the rest look compute-bound.
     starved = bounds.host_copy > bounds.ideal and not all(usage.steps for usage in usages)
 
     if limit == "host copy" or (limit == "kernels" and starved and not tiny):
         return (
-            f"The host copy limits this job: staging ordinary arrays takes {_of(bounds.host_copy, trace)}, "
+            f"The host copy limits this job: staging ordinary arrays takes {_of(bounds.host_copy, total)}, "
             "so use pinned arrays (Scheduler.empty_pinned), for out too, or resident matrices (Scheduler.put)."
         )
     if limit == "link":
         return (
-            f"The links limit this job: the busiest one needs {_of(bounds.link, trace)}, "
+            f"The links limit this job: the busiest one needs {_of(bounds.link, total)}, "
             f"so {_RESIDENT}, chain ops in one job, or raise memory_limit if it forces tiles out."
         )
     if limit == "dispatch" or tiny:
         return _overhead(steps, step_seconds)
     if limit is None:
-        again = "" if trace.simulated else "run it again if it had to build kernels, "
+        again = "" if timeline.simulated else "run it again if it had to build kernels, "
         return (
-            f"Waiting limits this job: even the busiest device runs kernels for only {_of(needs['kernels'], trace)}, "
+            f"Waiting limits this job: even the busiest device runs kernels for only {_of(needs['kernels'], total)}, "
             f"so {again}{_RESIDENT}, keep dependent steps on one device, or overlap copies with a smaller tile."
         )
-    return _arithmetic(trace, usages)
+    return _arithmetic(timeline, usages)
 
 
 def _overhead(steps: int, step_seconds: float) -> str:
@@ -75,29 +72,27 @@ def _overhead(steps: int, step_seconds: float) -> str:
     )
 
 
-def _arithmetic(trace: "Trace", usages: Sequence[Usage]) -> str:
+def _arithmetic(timeline: Timeline, usages: Sequence[Usage]) -> str:
     """Why kernels take as long as they do."""
-    bounds = trace.plan.bounds
+    bounds, total = timeline.planned.bounds, timeline.makespan
     busiest = max(range(len(usages)), key=lambda device: usages[device].busy)
     if bounds.critical_path > _UNEVEN * bounds.ideal and _UNEVEN * bounds.critical_path > bounds.compute:
         return (
-            f"The critical path limits this job: its longest chain of steps takes {_of(bounds.critical_path, trace)}, "
+            f"The critical path limits this job: its longest chain of steps takes {_of(bounds.critical_path, total)}, "
             "so use a smaller tile, or submit independent ops with it to fill the idle devices."
         )
     if bounds.compute > _UNEVEN * bounds.ideal:
         return (
-            f"Uneven shares limit this job: device {busiest} computes for {_of(usages[busiest].busy, trace)} while "
+            f"Uneven shares limit this job: device {busiest} computes for {_of(usages[busiest].busy, total)} while "
             'others run out of work, so try another tile, or a policy that weighs speed, such as "earliest-finish".'
         )
     return (
-        f"Compute limits this job: the busiest device runs kernels for {_of(usages[busiest].busy, trace)}, "
+        f"Compute limits this job: the busiest device runs kernels for {_of(usages[busiest].busy, total)}, "
         "so the way to go faster is more or faster devices."
     )
 
 
-def _of(seconds: float, trace: "Trace") -> str:
+def _of(seconds: float, total: float) -> str:
     """Rates are themselves measured, so a real run can beat a time that is worked out from them."""
-    total = format_seconds(trace.makespan)
-    return (
-        f"{format_seconds(seconds)} of the {total}" if seconds < 0.995 * trace.makespan else f"about all of the {total}"
-    )
+    part = format_seconds(seconds) if seconds < 0.995 * total else "about all"
+    return f"{part} of the {format_seconds(total)}"

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from blasgraph.scheduler.analysis.trace import Span, Trace
+from blasgraph.scheduler.analysis.timeline import Span, Timeline, bytes_of
 
 _LINK_QUEUES = ("upload", "download")
 
@@ -20,21 +19,21 @@ class Usage(NamedTuple):
     downloaded: int
 
 
-def usage_by_device(trace: "Trace") -> list[Usage]:
+def usage_by_device(timeline: Timeline) -> list[Usage]:
     spans: defaultdict[int, list[Span]] = defaultdict(list)
-    for span in trace.spans:
+    for span in timeline.spans:
         spans[span.device].append(span)
-    return [_usage(spans[device]) for device in range(len(trace.peak_memory))]
+    return [_usage(spans[device]) for device in range(len(timeline.peak_memory))]
 
 
-def _usage(spans: "list[Span]") -> Usage:
+def _usage(spans: list[Span]) -> Usage:
     kernels = [span for span in spans if span.queue not in _LINK_QUEUES]
     return Usage(
         steps=sum(span.is_step for span in kernels),
         kernels=len(kernels),
         busy=_covered((span.start, span.end) for span in kernels),
-        uploaded=sum(span.nbytes for span in spans if span.kind == "upload"),
-        downloaded=sum(span.nbytes for span in spans if span.kind == "download"),
+        uploaded=bytes_of("upload", spans),
+        downloaded=bytes_of("download", spans),
     )
 
 

@@ -4,31 +4,31 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.timeline import Timeline
 from blasgraph.scheduler.report.lanes import lanes_of
 from blasgraph.scheduler.report.wording import device_labels, origin
 
 _MICROSECONDS = 1e6
 
 
-def render_chrome(traces: Mapping[str, Trace]) -> str:
+def render_chrome(timelines: Mapping[str, Timeline]) -> str:
     events: list[dict[str, Any]] = []
     first_process = 1  # Perfetto keeps 0 for the idle task
-    for name, trace in traces.items():
-        events += _events(name, trace, first_process, first_thread=len(events) + 1)
-        first_process += len(trace.peak_memory)
+    for name, timeline in timelines.items():
+        events += _events(name, timeline, first_process, first_thread=len(events) + 1)
+        first_process += len(timeline.peak_memory)
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}, separators=(",", ":"))
 
 
-def _events(name: str, trace: Trace, first_process: int, first_thread: int) -> Iterator[dict[str, Any]]:
-    for process, label in enumerate(device_labels(trace.plan), first_process):
-        title = f"{name} {label} ({origin(trace)})".strip()
+def _events(name: str, timeline: Timeline, first_process: int, first_thread: int) -> Iterator[dict[str, Any]]:
+    for process, label in enumerate(device_labels(timeline.planned), first_process):
+        title = f"{name} {label} ({origin(timeline)})".strip()
         yield {"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": {"name": title}}
-    for thread, lane in enumerate(lanes_of(trace), first_thread):
+    for thread, lane in enumerate(lanes_of(timeline), first_thread):
         place = {"pid": first_process + lane.device, "tid": thread}
         yield {"ph": "M", "name": "thread_name", **place, "args": {"name": lane.queue}}
         for span in lane.spans:
-            detail = {"equation": trace.plan.equation(int(span.node))} if span.is_step else {"bytes": span.nbytes}
+            detail = {"equation": timeline.planned.equation(int(span.node))} if span.is_step else {"bytes": span.nbytes}
             yield {
                 "ph": "X",
                 "name": span.kind,
@@ -38,6 +38,6 @@ def _events(name: str, trace: Trace, first_process: int, first_thread: int) -> I
                 "dur": (span.end - span.start) * _MICROSECONDS,
                 "args": {"node": span.node, **detail},
             }
-    for time, device, nbytes in trace.memory:
+    for time, device, nbytes in timeline.memory:
         place = {"pid": first_process + device, "tid": 0}
         yield {"ph": "C", "name": "memory", **place, "ts": time * _MICROSECONDS, "args": {"bytes": nbytes}}

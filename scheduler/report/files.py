@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.planned import PlannedJob
+from blasgraph.scheduler.analysis.timeline import Timeline, simulated_timeline
 from blasgraph.scheduler.drafts import replace_text
 from blasgraph.scheduler.report.chrome import render_chrome
 from blasgraph.scheduler.report.graph_formats import render_dot, render_graphml
@@ -15,24 +15,24 @@ from blasgraph.scheduler.report.svg import render_svg
 
 _Subject = TypeVar("_Subject")
 
-PLAN_FORMATS: dict[str, Callable[[Plan], str]] = {
-    ".html": lambda plan: render_page({"": plan.simulate()}),
+PLAN_FORMATS: dict[str, Callable[[PlannedJob], str]] = {
+    ".html": lambda planned: render_page({"": simulated_timeline(planned)}),
     ".dot": render_dot,
     ".graphml": render_graphml,
 }
-TRACE_FORMATS: dict[str, Callable[[Mapping[str, Trace]], str]] = {
+TRACE_FORMATS: dict[str, Callable[[Mapping[str, Timeline]], str]] = {
     ".html": render_page,
     ".svg": render_svg,
     ".json": render_chrome,
 }
 
 
-def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
-    _save(plan, Path(path), PLAN_FORMATS)
+def save_plan(planned: PlannedJob, path: str | os.PathLike[str]) -> None:
+    _save(planned, Path(path), PLAN_FORMATS)
 
 
-def save_traces(traces: Mapping[str, Trace], path: str | os.PathLike[str]) -> None:
-    _save(traces, Path(path), TRACE_FORMATS)
+def save_timelines(timelines: Mapping[str, Timeline], path: str | os.PathLike[str]) -> None:
+    _save(timelines, Path(path), TRACE_FORMATS)
 
 
 def _save(subject: _Subject, path: Path, formats: Mapping[str, Callable[[_Subject], str]]) -> None:

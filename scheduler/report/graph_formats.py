@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 
-from blasgraph.scheduler.analysis.plan import Plan
+from blasgraph.scheduler.analysis.planned import PlannedJob
 from blasgraph.scheduler.report.palette import kind_colour
 from blasgraph.scheduler.report.wording import device_labels, printable
 
 
-def render_dot(plan: Plan) -> str:
+def render_dot(planned: PlannedJob) -> str:
     """Steps are coloured by kind, in one box for each device."""
-    schedule, labels = plan._schedule, device_labels(plan)
+    schedule, labels = planned.schedule, device_labels(planned)
     statements: defaultdict[int, list[str]] = defaultdict(list)
     for node, (step, device) in enumerate(zip(schedule.graph.steps, schedule.devices, strict=True)):
-        label = _quoted(f"{step.kind.name} {node}", *plan.equation(node).replace(" = ", " =\n").splitlines())
+        label = _quoted(f"{step.kind.name} {node}", *planned.equation(node).replace(" = ", " =\n").splitlines())
         statements[device].append(f'    {node} [label={label}, fillcolor="{kind_colour(step.kind.name)}"];')
     lines = [
         "digraph plan {",
@@ -32,13 +32,14 @@ def render_dot(plan: Plan) -> str:
     return "\n".join([*lines, "}\n"])
 
 
-def render_graphml(plan: Plan) -> str:
+def render_graphml(planned: PlannedJob) -> str:
     """GraphML has only plain attributes, so shapes are spread out, and scalars and regions become text."""
     import networkx as nx
 
-    schedule, names = plan._schedule, [printable(name) for name in plan.device_names]
+    schedule, names = planned.schedule, [printable(name) for name in planned.device_names]
+    steps = planned.graph_of_steps()
     graph: nx.DiGraph[int] = nx.DiGraph()
-    for node, facts in plan.graph.nodes(data=True):
+    for node, facts in steps.nodes(data=True):
         step = schedule.graph.steps[node]
         graph.add_node(
             node,
@@ -51,9 +52,9 @@ def render_graphml(plan: Plan) -> str:
             beta=str(facts["beta"]),
             reads="; ".join(map(str, step.reads)),
             writes=str(step.c),
-            equation=plan.equation(node),
+            equation=planned.equation(node),
         )
-    graph.add_edges_from(plan.graph.edges)
+    graph.add_edges_from(steps.edges)
     return "\n".join(['<?xml version="1.0" encoding="utf-8"?>', *nx.generate_graphml(graph, named_key_ids=True), ""])
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from blasgraph.scheduler.analysis.trace import Span, Trace
+from blasgraph.scheduler.analysis.timeline import Span, Timeline
 from blasgraph.scheduler.memory.commands import QUEUES
 
 
@@ -13,13 +13,13 @@ class Lane(NamedTuple):
     spans: list[Span]
 
 
-def lanes_of(trace: Trace) -> list[Lane]:
+def lanes_of(timeline: Timeline) -> list[Lane]:
     """One for each queue that was used, by device, from upload to download.
 
     Staged transfers overlap, so each is shown from where the one before it ends. Perfetto would drop it otherwise.
     """
     spans: defaultdict[tuple[int, int], list[Span]] = defaultdict(list)
-    for span in sorted(trace.spans, key=lambda span: span.start):
+    for span in sorted(timeline.spans, key=lambda span: span.start):
         lane = spans[span.device, QUEUES.index(span.queue)]
         if lane and span.start < (reached := lane[-1].end):
             span = span._replace(start=reached, end=max(reached, span.end))

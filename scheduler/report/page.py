@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.bottleneck import name_bottleneck
+from blasgraph.scheduler.analysis.timeline import Timeline
 from blasgraph.scheduler.report.palette import CRITICAL, device_colour
 from blasgraph.scheduler.report.payload import encode_payload
 from blasgraph.scheduler.report.tables import comparison_table, usage_table
@@ -19,57 +20,57 @@ class _Bar(NamedTuple):
     is_bound: bool
 
 
-def render_page(traces: Mapping[str, Trace]) -> str:
+def render_page(timelines: Mapping[str, Timeline]) -> str:
     return render(
         "report.html",
-        runs=[_summary(name, trace) for name, trace in traces.items()],
-        comparison=comparison_table(traces) if len(traces) > 1 else [],
-        payload=encode_payload(traces),
+        runs=[_summary(name, timeline) for name, timeline in timelines.items()],
+        comparison=comparison_table(timelines) if len(timelines) > 1 else [],
+        payload=encode_payload(timelines),
         device_colour=device_colour,
         critical_colour=CRITICAL,
     )
 
 
-def render_frame(traces: Mapping[str, Trace]) -> str:
+def render_frame(timelines: Mapping[str, Timeline]) -> str:
     """The report in a frame of its own, so that several in one notebook share no names or styles."""
-    return render("frame.html", page=render_page(traces))
+    return render("frame.html", page=render_page(timelines))
 
 
-def _summary(name: str, trace: Trace) -> dict[str, Any]:
-    plan, bounds = trace.plan, trace.plan.bounds
+def _summary(name: str, timeline: Timeline) -> dict[str, Any]:
+    planned, bounds = timeline.planned, timeline.planned.bounds
     limits = {
         "compute": bounds.compute,
         "links": bounds.link,
         "host copy": bounds.host_copy,
         "critical path": bounds.critical_path,
     }
-    times = {f"{origin(trace)} time": trace.makespan} | limits
-    uploads = {"uploaded": trace.bytes_uploaded, "each element once": bounds.bytes_uploaded}
-    downloads = {"downloaded": trace.bytes_downloaded, "each result once": bounds.bytes_downloaded}
-    most_bytes = max(trace.bytes_uploaded, trace.bytes_downloaded)
-    verdict, _, advice = trace.bottleneck.partition(":")
+    times = {f"{origin(timeline)} time": timeline.makespan} | limits
+    uploads = {"uploaded": timeline.bytes_uploaded, "each element once": bounds.bytes_uploaded}
+    downloads = {"downloaded": timeline.bytes_downloaded, "each result once": bounds.bytes_downloaded}
+    most_bytes = max(timeline.bytes_uploaded, timeline.bytes_downloaded)
+    verdict, _, advice = name_bottleneck(timeline).partition(":")
     return {
         "name": printable(name),
-        "origin": origin(trace),
-        "headline": headline(plan),
-        "source": printable(plan.machine.source),
+        "origin": origin(timeline),
+        "headline": headline(planned),
+        "source": printable(planned.machine.source),
         "verdict": verdict,
         "advice": advice,
         "figures": {
-            f"{origin(trace)} time": format_seconds(trace.makespan),
-            "rate": rate(trace),
-            "of the full rate": percent(bounds.ideal, trace.makespan),
-            "uploaded": format_bytes(trace.bytes_uploaded),
-            "downloaded": format_bytes(trace.bytes_downloaded),
-            "peak device memory": format_bytes(max(trace.peak_memory, default=0)),
+            f"{origin(timeline)} time": format_seconds(timeline.makespan),
+            "rate": rate(timeline),
+            "of the full rate": percent(bounds.ideal, timeline.makespan),
+            "uploaded": format_bytes(timeline.bytes_uploaded),
+            "downloaded": format_bytes(timeline.bytes_downloaded),
+            "peak device memory": format_bytes(max(timeline.peak_memory, default=0)),
         },
         "bars": [
             _bars(times, max(times.values()), format_seconds),
             _bars(uploads, most_bytes, format_bytes),
             _bars(downloads, most_bytes, format_bytes),
         ],
-        "beats_bounds": trace.makespan < max(limits.values()),
-        "devices": usage_table(trace),
+        "beats_bounds": timeline.makespan < max(limits.values()),
+        "devices": usage_table(timeline),
     }
 
 

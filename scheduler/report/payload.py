@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from blasgraph.decompose.view import View
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace, node_of
+from blasgraph.scheduler.analysis.planned import PlannedJob, node_of
+from blasgraph.scheduler.analysis.timeline import Timeline
 from blasgraph.scheduler.memory.commands import Command, Pack, Transfer
 from blasgraph.scheduler.report.lanes import lanes_of
 from blasgraph.scheduler.report.palette import device_colour, kind_colour
@@ -22,54 +22,56 @@ class _Tiles(dict[tuple[str, int, int, int, int], int]):
         return self.setdefault((holder.matrix, *holder.rect), len(self))
 
 
-def encode_payload(traces: Mapping[str, Trace]) -> str:
+def encode_payload(timelines: Mapping[str, Timeline]) -> str:
     """Compressed JSON, in base 64: a tenth of the size, and no name in it can end a script element."""
-    runs = [_run(name, trace) for name, trace in traces.items()]
+    runs = [_run(name, timeline) for name, timeline in timelines.items()]
     text = json.dumps(runs, separators=(",", ":"))
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
 
 
-def _run(name: str, trace: Trace) -> dict[str, Any]:
-    plan, tiles = trace.plan, _Tiles()
-    steps, lanes = _steps(plan, tiles), _lanes(trace, tiles)
-    labels = device_labels(plan)
+def _run(name: str, timeline: Timeline) -> dict[str, Any]:
+    planned, tiles = timeline.planned, _Tiles()
+    steps, lanes = _steps(planned, tiles), _lanes(timeline, tiles)
+    labels = device_labels(planned)
     memory: list[list[tuple[int, int]]] = [[] for _ in labels]
-    for time, device, nbytes in trace.memory:
+    for time, device, nbytes in timeline.memory:
         memory[device].append((_nanoseconds(time), nbytes))
     return {
         "name": printable(name),
-        "origin": origin(trace),
-        "makespan": _nanoseconds(trace.makespan),
+        "origin": origin(timeline),
+        "makespan": _nanoseconds(timeline.makespan),
         "devices": [
             {"label": label, "colour": device_colour(device), "memory": memory[device]}
             for device, label in enumerate(labels)
         ],
-        "kinds": {kind: kind_colour(kind) for kind in sorted({span.kind for span in trace.spans})},
-        "matrices": {matrix: info.shape for matrix, info in plan._schedule.matrices.items()},
+        "kinds": {kind: kind_colour(kind) for kind in sorted({span.kind for span in timeline.spans})},
+        "matrices": {matrix: info.shape for matrix, info in planned.schedule.matrices.items()},
         "tiles": list(tiles),
         "steps": steps,
-        "critical": plan.bounds.critical_nodes,
+        "critical": planned.bounds.critical_nodes,
         "lanes": lanes,
     }
 
 
-def _steps(plan: Plan, tiles: _Tiles) -> dict[str, Any]:
+def _steps(planned: PlannedJob, tiles: _Tiles) -> dict[str, Any]:
     """Columns, by node."""
-    graph = plan._schedule.graph
+    graph = planned.schedule.graph
     return {
         "kind": [step.kind.name for step in graph.steps],
-        "device": plan._schedule.devices,
+        "device": planned.schedule.devices,
         "flops": [step.flops for step in graph.steps],
-        "equation": [plan.equation(node) for node in range(len(graph.steps))],
+        "equation": [planned.equation(node) for node in range(len(graph.steps))],
         "reads": [[tiles.number(view) for view in step.reads] for step in graph.steps],
         "writes": [tiles.number(step.c) for step in graph.steps],
         "before": graph.predecessors,
     }
 
 
-def _lanes(trace: Trace, tiles: _Tiles) -> list[dict[str, Any]]:
+def _lanes(timeline: Timeline, tiles: _Tiles) -> list[dict[str, Any]]:
     """Each lane's spans as columns. A span has a step's node, or else the tile that it moves; -1 stands for none."""
-    commands = {node_of(command, index): command for index, command in enumerate(trace.plan._command_list.commands)}
+    commands = {
+        node_of(command, index): command for index, command in enumerate(timeline.planned.command_list.commands)
+    }
     return [
         {
             "device": device,
@@ -81,7 +83,7 @@ def _lanes(trace: Trace, tiles: _Tiles) -> list[dict[str, Any]]:
             "tile": [_moved_tile(commands[span.node], tiles) for span in spans],
             "bytes": [span.nbytes for span in spans],
         }
-        for device, queue, spans in lanes_of(trace)
+        for device, queue, spans in lanes_of(timeline)
     ]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
-from blasgraph.scheduler.analysis.trace import Span, Trace
+from blasgraph.scheduler.analysis.timeline import Span, Timeline
 from blasgraph.scheduler.report.lanes import Lane, lanes_of
 from blasgraph.scheduler.report.palette import kind_colour
 from blasgraph.scheduler.report.templating import render
@@ -23,13 +23,13 @@ _THIN = 4
 """Spans of fewer pixels than this join their neighbours."""
 
 
-def render_svg(traces: Mapping[str, Trace]) -> str:
-    longest = max(trace.makespan for trace in traces.values()) or 1.0
-    lanes = {name: lanes_of(trace) for name, trace in traces.items()}
+def render_svg(timelines: Mapping[str, Timeline]) -> str:
+    longest = max(timeline.makespan for timeline in timelines.values()) or 1.0
+    lanes = {name: lanes_of(timeline) for name, timeline in timelines.items()}
     sheet = _Sheet(_PLOT_WIDTH / longest, roomy=sum(map(len, lanes.values())) <= _FEW_LANES)
-    for name, trace in traces.items():
-        sheet.add_title(printable(name), f"{format_seconds(trace.makespan)}, {rate(trace)} ({origin(trace)})")
-        labels = device_labels(trace.plan)
+    for name, timeline in timelines.items():
+        sheet.add_title(printable(name), f"{format_seconds(timeline.makespan)}, {rate(timeline)} ({origin(timeline)})")
+        labels = device_labels(timeline.planned)
         for device, own in groupby(lanes[name], key=lambda lane: lane.device):
             sheet.add_device(labels[device], own)
     return render("timeline.svg", sheet=sheet, left=_LEFT, plot_width=_PLOT_WIDTH, ticks=_ticks(longest, sheet.scale))

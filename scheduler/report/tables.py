@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.planned import PlannedJob
+from blasgraph.scheduler.analysis.timeline import Timeline
 from blasgraph.scheduler.analysis.usage import usage_by_device
 from blasgraph.scheduler.report.wording import device_labels, format_flops, origin, percent, printable, rate
 from blasgraph.scheduler.units import format_bytes, format_seconds
@@ -12,8 +12,8 @@ from blasgraph.scheduler.units import format_bytes, format_seconds
 Rows = list[dict[str, str]]
 
 
-def shares_table(plan: Plan) -> Rows:
-    schedule = plan._schedule
+def shares_table(planned: PlannedJob) -> Rows:
+    schedule = planned.schedule
     steps = Counter(schedule.devices)
     flops: Counter[int] = Counter()
     for step, device in zip(schedule.graph.steps, schedule.devices, strict=True):
@@ -26,35 +26,37 @@ def shares_table(plan: Plan) -> Rows:
             "work": format_flops(flops[device]),
             "share": percent(flops[device], total),
         }
-        for device, label in enumerate(device_labels(plan))
+        for device, label in enumerate(device_labels(planned))
     ]
 
 
-def usage_table(trace: Trace) -> Rows:
+def usage_table(timeline: Timeline) -> Rows:
     return [
         {
             "device": label,
             "steps": f"{usage.steps:,}",
-            "busy": percent(usage.busy, trace.makespan),
+            "busy": percent(usage.busy, timeline.makespan),
             "uploaded": format_bytes(usage.uploaded),
             "downloaded": format_bytes(usage.downloaded),
             "peak memory": format_bytes(peak),
         }
-        for label, usage, peak in zip(device_labels(trace.plan), usage_by_device(trace), trace.peak_memory, strict=True)
+        for label, usage, peak in zip(
+            device_labels(timeline.planned), usage_by_device(timeline), timeline.peak_memory, strict=True
+        )
     ]
 
 
-def comparison_table(traces: Mapping[str, Trace]) -> Rows:
-    fastest = min(trace.makespan for trace in traces.values())
+def comparison_table(timelines: Mapping[str, Timeline]) -> Rows:
+    fastest = min(timeline.makespan for timeline in timelines.values())
     return [
         {
             "trace": printable(name),
-            "origin": origin(trace),
-            "time": format_seconds(trace.makespan),
-            "vs fastest": f"{trace.makespan / fastest:.2f}x" if fastest else "-",
-            "rate": rate(trace),
-            "uploaded": format_bytes(trace.bytes_uploaded),
-            "downloaded": format_bytes(trace.bytes_downloaded),
+            "origin": origin(timeline),
+            "time": format_seconds(timeline.makespan),
+            "vs fastest": f"{timeline.makespan / fastest:.2f}x" if fastest else "-",
+            "rate": rate(timeline),
+            "uploaded": format_bytes(timeline.bytes_uploaded),
+            "downloaded": format_bytes(timeline.bytes_downloaded),
         }
-        for name, trace in traces.items()
+        for name, timeline in timelines.items()
     ]

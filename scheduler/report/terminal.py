@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.bottleneck import name_bottleneck
+from blasgraph.scheduler.analysis.planned import PlannedJob
+from blasgraph.scheduler.analysis.timeline import Timeline
 from blasgraph.scheduler.report.tables import Rows, comparison_table, shares_table, usage_table
 from blasgraph.scheduler.report.wording import counted, headline, origin, rate
 from blasgraph.scheduler.units import format_seconds
@@ -18,19 +19,19 @@ _WIDTH = 120
 _MOST_DEVICES = 16
 
 
-def describe_plan(plan: Plan) -> str:
-    return f"Plan: {headline(plan)}\n{_render_devices(shares_table(plan))}"
+def describe_plan(planned: PlannedJob) -> str:
+    return f"Plan: {headline(planned)}\n{_render_devices(shares_table(planned))}"
 
 
-def describe_trace(trace: Trace) -> str:
-    title = f"Trace ({origin(trace)}): {format_seconds(trace.makespan)}, {rate(trace)}, {headline(trace.plan)}"
+def describe_trace(timeline: Timeline) -> str:
+    title = f"Trace ({origin(timeline)}): {format_seconds(timeline.makespan)}, {rate(timeline)}, {headline(timeline.planned)}"
     # Naming a real run's bottleneck measures the devices, which printing must not do.
-    verdict = textwrap.wrap(trace.bottleneck, _WIDTH) if trace.simulated else []
-    return "\n".join([title, _render_devices(usage_table(trace)), *verdict])
+    verdict = textwrap.wrap(name_bottleneck(timeline), _WIDTH) if timeline.simulated else []
+    return "\n".join([title, _render_devices(usage_table(timeline)), *verdict])
 
 
-def describe_comparison(traces: Mapping[str, Trace]) -> str:
-    return _render(comparison_table(traces))
+def describe_comparison(timelines: Mapping[str, Timeline]) -> str:
+    return _render(comparison_table(timelines))
 
 
 def _render_devices(rows: Rows) -> str:

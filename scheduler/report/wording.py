@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.planned import PlannedJob
+from blasgraph.scheduler.analysis.timeline import Timeline
 
 
 def printable(text: str) -> str:
@@ -26,22 +26,21 @@ def format_flops(count: float, unit: str = "FLOP") -> str:
     return f"{count:.0f} {unit}"
 
 
-def rate(trace: Trace) -> str:
-    flops = sum(step.flops for step in trace.plan._schedule.graph.steps)
-    return format_flops(flops / trace.makespan, "FLOP/s") if trace.makespan else "-"
+def rate(timeline: Timeline) -> str:
+    return format_flops(timeline.planned.flops / timeline.makespan, "FLOP/s") if timeline.makespan else "-"
 
 
-def origin(trace: Trace) -> str:
-    return "simulated" if trace.simulated else "measured"
+def origin(timeline: Timeline) -> str:
+    return "simulated" if timeline.simulated else "measured"
 
 
-def device_labels(plan: Plan) -> list[str]:
-    return [f"{index}: {printable(name)}" for index, name in enumerate(plan.device_names)]
+def device_labels(planned: PlannedJob) -> list[str]:
+    return [f"{index}: {printable(name)}" for index, name in enumerate(planned.device_names)]
 
 
-def headline(plan: Plan) -> str:
+def headline(planned: PlannedJob) -> str:
     """Such as "20 steps (12 gemm, 8 trsm) on 2 of 4 devices"."""
-    schedule = plan._schedule
+    schedule = planned.schedule
     kinds = Counter(step.kind.name for step in schedule.graph.steps)
     if not kinds:
         return "0 steps"

@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from blasgraph.scheduler.analysis.plan import Plan
+from blasgraph.scheduler.plan_and_trace import Plan
 from blasgraph.scheduler.planning.policies import Policy
 from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
 from blasgraph.scheduler.runtime.devices.forks import begin_using_opencl, is_forked

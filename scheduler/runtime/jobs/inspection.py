@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.timeline import make_timeline
 from blasgraph.scheduler.memory.lowering import lower
+from blasgraph.scheduler.plan_and_trace import Plan, Trace, planned_job_of
 from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
 from blasgraph.scheduler.runtime.jobs.submission import Submission
 from blasgraph.scheduler.runtime.storage.resident import Resident
@@ -24,15 +24,13 @@ def plan_of(job: Submission, devices: DeviceSet) -> Plan:
 
 
 def trace_of(job: Submission, plan: Plan) -> Trace:
-    prepared, timestamps = job.prepared, job.timestamps
-    assert prepared is not None
+    timestamps = job.timestamps
     assert timestamps is not None
-    return Trace.of(
-        plan,
-        prepared.schedule,
-        prepared.command_list,
+    timeline = make_timeline(
+        planned_job_of(plan),
         timestamps.intervals(),
         simulated=False,
         on_device=timestamps.on_device,
         other_memory=job.other_memory,
     )
+    return Trace.of(plan, timeline)

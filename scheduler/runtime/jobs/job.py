@@ -9,8 +9,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.plan_and_trace import Plan, Trace
 from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
 from blasgraph.scheduler.runtime.devices.forks import begin_using_opencl
 from blasgraph.scheduler.runtime.jobs.dispatcher import Dispatcher

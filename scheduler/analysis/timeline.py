@@ -1,0 +1,95 @@
+"""What happened when, measured or predicted."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from blasgraph.scheduler.analysis.planned import PlannedJob, node_of
+from blasgraph.scheduler.analysis.simulator import simulate
+from blasgraph.scheduler.memory.commands import Release, Transfer, Wait
+
+
+class Span(NamedTuple):
+    node: int | str
+    """Its node in `plan.commands`, which for a step is also its node in `plan.graph`."""
+    kind: str
+    """A step's kind, or "upload", "download", "pack" or "copy"."""
+    device: int
+    start: float
+    end: float
+    queue: str
+    nbytes: int
+    """What it moved between host and device."""
+
+    @property
+    def is_step(self) -> bool:
+        return isinstance(self.node, int)
+
+
+class MemorySample(NamedTuple):
+    """From `time` on, the device has `nbytes` allocated."""
+
+    time: float
+    device: int
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Timeline:
+    """Times are in seconds from the start of the job's first command."""
+
+    planned: PlannedJob
+    simulated: bool
+    makespan: float
+    bytes_uploaded: int
+    bytes_downloaded: int
+    peak_memory: list[int]
+    spans: list[Span]
+    memory: list[MemorySample]
+
+
+def simulated_timeline(planned: PlannedJob) -> Timeline:
+    return make_timeline(planned, simulate(planned.schedule, planned.command_list, planned.machine), simulated=True)
+
+
+def make_timeline(
+    planned: PlannedJob,
+    times: Sequence[tuple[float, float]],
+    *,
+    simulated: bool,
+    on_device: Container[int] = (),
+    other_memory: Sequence[int] | None = None,
+) -> Timeline:
+    """`times` are each command's start and end.
+
+    `on_device` are the transfers that never left a device, and `other_memory` is held by other matrices.
+    """
+    command_list, spans = planned.command_list, []
+    for index, (command, (start, end)) in enumerate(zip(command_list.commands, times, strict=True)):
+        if isinstance(command, Release | Wait):
+            continue
+        kind, nbytes = planned.kind_of(command), 0
+        if isinstance(command, Transfer):
+            kind, nbytes = ("copy", 0) if index in on_device else (kind, command.nbytes)
+        spans.append(Span(node_of(command, index), kind, command.device, start, end, command.queue, nbytes))
+
+    other_memory = other_memory or [0] * len(command_list.peak_memory)
+    clocks = [0.0] * len(other_memory)
+    memory = []
+    for index, device, total in command_list.allocations if times else ():
+        clocks[device] = max(clocks[device], times[min(index, len(times) - 1)][0])
+        memory.append(MemorySample(clocks[device], device, total + other_memory[device]))
+    return Timeline(
+        planned,
+        simulated,
+        makespan=max((span.end for span in spans), default=0.0),
+        bytes_uploaded=bytes_of("upload", spans),
+        bytes_downloaded=bytes_of("download", spans),
+        peak_memory=[peak + other for peak, other in zip(command_list.peak_memory, other_memory, strict=True)],
+        spans=spans,
+        memory=memory,
+    )
+
+
+def bytes_of(kind: str, spans: Sequence[Span]) -> int:
+    return sum(span.nbytes for span in spans if span.kind == kind)
