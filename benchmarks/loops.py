@@ -10,9 +10,8 @@ import pyopencl as cl
 
 from blasgraph import lazy
 from blasgraph.bench.contender import Trial, UnavailableError
-from blasgraph.bench.data import by_stripes
-from blasgraph.bench.probe import Verdict
-from blasgraph.bench.results import Comparison, Measurement
+from blasgraph.bench.results import CaseResult, Measurement
+from blasgraph.bench.verify import Verdict, times_vector
 
 CHAIN_LENGTH = 40
 
@@ -42,22 +41,22 @@ class NewAlpha:
             yield trial._replace(reset=partial(reset, trial), result=partial(result, trial))
 
 
-def compare_chains(bench, scheduler, case, with_pytorch):
+def compare_chains(timer, scheduler, case, with_pytorch):
     """x = alpha a x, again and again, with one wait at the end. The times are for one product."""
-    a, b = bench.arena.operands(case).inputs.values()
+    a, b = timer.ordinary.operands(case).inputs.values()
     check = chain_check(a, b)
 
     def measure(name, trial):
-        found = bench.measure_trial(name, trial, check)
+        found = timer.measure_trial(name, trial, check)
         return replace(found, seconds=found.seconds / CHAIN_LENGTH)
 
     ours, peers = measure("blasgraph", our_chain(scheduler, a, b)), []
     if with_pytorch:
         try:
-            peers.append(measure("PyTorch", pytorch_chain(bench.torch, a, b)))
+            peers.append(measure("PyTorch", pytorch_chain(timer.torch, a, b)))
         except UnavailableError as reason:
             peers.append(Measurement("PyTorch", "skipped", note=str(reason)))
-    return Comparison(case.routine, case.dtype.name, case.size, "chained", case.flops, ours, peers)
+    return CaseResult(case.routine, case.dtype.name, case.size, "chained", case.flops, ours, peers)
 
 
 def our_chain(scheduler, a, b):
@@ -105,15 +104,11 @@ def chain(x, y, reset, multiply, wait, download):
 
 def chain_check(a, b):
     """Both sides of x = aⁿ b are applied to a random vector."""
-
-    def times(matrix, vector):  # einsum leaves no BLAS threads spinning during the next timing
-        return np.concatenate(by_stripes(lambda rows: np.einsum("ij,j->i", matrix[rows], vector), matrix))
-
     signs = np.random.default_rng(0).choice([-1.0, 1.0], b.shape[1])
-    wanted = times(b, signs)
+    wanted = times_vector(b, signs)
     for _ in range(CHAIN_LENGTH):
-        wanted = times(a, wanted)
-    return lambda x: Verdict(float(np.abs(times(x, signs) - wanted).max() / np.abs(wanted).max()), 1e-10)
+        wanted = times_vector(a, wanted)
+    return lambda x: Verdict(float(np.abs(times_vector(x, signs) - wanted).max() / np.abs(wanted).max()), 1e-10)
 
 
 def bare_launch(device):

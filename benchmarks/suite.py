@@ -26,8 +26,8 @@ import blasgraph as bg
 from blasgraph.bench.case import HERMITIAN, Case
 from blasgraph.bench.chart import bar_chart
 from blasgraph.bench.ours import Blasgraph
-from blasgraph.bench.results import Comparison
-from blasgraph.bench.runner import Bench
+from blasgraph.bench.results import CaseResult
+from blasgraph.bench.timer import Timer
 from blasgraph.frontend.scheduler import engine_of
 from blasgraph.scheduler.runtime.devices.discovery import select_devices
 from blasgraph.scheduler.units import GiB, format_bytes, format_seconds
@@ -37,12 +37,12 @@ REAL = "gemm", "symm", "syrk", "syr2k", "trmm", "trsm"
 HOST_PEERS = "pytorch", "cublasxt"
 
 
-class Lab:
+class Suite:
     """Runs cases and records them. A case that two groups need is timed once."""
 
     def __init__(self, options):
         self.options, self.group = options, ""
-        self.bench = Bench(select_devices(options.devices)[0], repeats=options.repeats, seconds=options.seconds)
+        self.timer = Timer(select_devices(options.devices)[0], repeats=options.repeats, seconds=options.seconds)
         self.ours = Blasgraph(bg.Scheduler(options.devices))
         self.failed = []
         self._started, self._timed, self._variant = time.monotonic(), {}, ""
@@ -59,38 +59,30 @@ class Lab:
         return Case.of(routine, dtype, shrunk, **keywords)
 
     def compare(self, case, setting, peers, at_least=None, ours=None, blocks=()):
-        self.bench.block_sizes = self.options.blocks or blocks
-        comparison = self.bench.compare(ours or self.ours, case, setting, () if self.options.no_peers else peers)
-        label = comparison.label + (self._variant if ours else "")
-        if comparison.ours.status != "ok":
-            self.failed.append(label)
-        elif ours is None:
-            self._timed[repr(case), setting] = comparison.ours.seconds
-        parts = [f"{one.name} {comparison.outcome(one)} {one.note}".strip() for one in comparison.measurements]
-        parts[0] += f" ({format_seconds(comparison.ours.seconds)})"
-        record = comparison.to_json() | {"label": label, "value": comparison.ratio, "at_least": at_least}
-        self._record(record, ours, ", ".join(parts))
-        return comparison.ours.seconds if comparison.ours.status == "ok" else float("nan")
+        self.timer.block_sizes = self.options.blocks or blocks
+        result = self.timer.compare(ours or self.ours, case, setting, () if self.options.no_peers else peers)
+        label = result.label + (self._variant if ours else "")
+        if ours is None and result.ours.status == "ok":
+            self._timed[repr(case), setting] = result.ours.seconds
+        parts = [f"{one.name} {result.outcome(one)} {one.note}".strip() for one in result.measurements]
+        parts[0] += f" ({format_seconds(result.ours.seconds)})"
+        return self._record_result(result, label, at_least, ours, ", ".join(parts))
 
     def sweep(self, case, setting, peer, at_least=None, ours=None):
         """Like `compare`, but with a new alpha in each of our calls. The peer's alpha is 1, its cheapest."""
         contender = NewAlpha(ours or self.ours)
-        comparison = self.bench.compare(contender, case, setting, () if self.options.no_peers or not peer else [peer])
-        self.record_briefly(case, comparison, at_least, ours)
-        return comparison.ours.seconds if comparison.ours.status == "ok" else float("nan")
+        result = self.timer.compare(contender, case, setting, () if self.options.no_peers or not peer else [peer])
+        return self.record_briefly(case, result, at_least, ours)
 
-    def record_briefly(self, case, comparison, at_least, ours=None):
+    def record_briefly(self, case, result, at_least, ours=None):
         """A sweep has many cases, so each prints only its size and times."""
         transposed = "".join(f" {name}" for name in case.keywords if name.startswith("trans"))
-        label = comparison.label + transposed
-        if comparison.ours.status != "ok":
-            self.failed.append(label)
         times = [
             format_seconds(one.seconds) if one.status == "ok" else f"{one.name} {one.status} {one.note}"
-            for one in comparison.measurements
+            for one in result.measurements
         ]
-        record = comparison.to_json() | {"label": label, "value": comparison.ratio, "at_least": at_least}
-        self._record(record, ours, " vs ".join(times), shown=f"{case.routine} {case.size}{transposed}")
+        shown = f"{case.routine} {case.size}{transposed}"
+        return self._record_result(result, result.label + transposed, at_least, ours, " vs ".join(times), shown)
 
     def seconds(self, case, setting, ours=None):
         known = self._timed.get((repr(case), setting)) if ours is None else None
@@ -111,129 +103,140 @@ class Lab:
         environment = os.environ | {"BLASGRAPH_DEVICES": self.options.devices or os.getenv("BLASGRAPH_DEVICES", "")}
         return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
 
+    def _record_result(self, result, label, at_least, ours, detail, shown=None):
+        """Returns our seconds, or NaN if our answer was wrong."""
+        record = result.to_json() | {"label": label, "value": result.ratio, "at_least": at_least}
+        self._record(record, ours, detail, shown)
+        if result.ours.status == "ok":
+            return result.ours.seconds
+        self.failed.append(label)
+        return float("nan")
+
     def _record(self, record, ours, detail, shown=None):
         devices = " + ".join(device.name for device in (ours or self.ours).scheduler.devices)
         elapsed = time.monotonic() - self._started
-        print(f"{elapsed:4.0f}s {shown or record['label']}: {detail} {verdict(record)}", flush=True)
+        print(f"{elapsed:4.0f}s {shown or record['label']}: {detail} {against_target(record)}", flush=True)
         if self.options.output:
             with self.options.output.open("a", encoding="utf-8") as file:
                 print(json.dumps({"group": self.group, "devices": devices} | record), file=file)
 
 
-def host(lab):
+def host(suite):
     """Ordinary arrays in and out"""
     for routine in MAIN:
-        lab.compare(lab.case(routine, 16384), "ordinary", HOST_PEERS, 4 if routine == "gemm" else 3, blocks=[8192])
-    lab.compare(lab.case("gemm", 16384, "float32"), "ordinary", HOST_PEERS, 2, blocks=[8192])
+        suite.compare(suite.case(routine, 16384), "ordinary", HOST_PEERS, 4 if routine == "gemm" else 3, blocks=[8192])
+    suite.compare(suite.case("gemm", 16384, "float32"), "ordinary", HOST_PEERS, 2, blocks=[8192])
 
 
-def ragged(lab):
+def ragged(suite):
     """Ordinary arrays of a size that no tile divides"""
     for dtype, target in ("float64", 3), ("float32", 2):
-        lab.compare(lab.case("gemm", 16002, dtype), "ordinary", HOST_PEERS, target, blocks=[8192])
+        suite.compare(suite.case("gemm", 16002, dtype), "ordinary", HOST_PEERS, target, blocks=[8192])
 
 
-def new(lab):
+def new(suite):
     """Into a new array"""
-    case = lab.case("gemm", 16384)
-    existing, fresh = lab.seconds(case, "ordinary"), lab.compare(case, "new", ["pytorch"])
-    lab.figure("speed into a new array over speed into an existing one", existing / fresh, 0.85)
+    case = suite.case("gemm", 16384)
+    existing, fresh = suite.seconds(case, "ordinary"), suite.compare(case, "new", ["pytorch"])
+    suite.figure("speed into a new array over speed into an existing one", existing / fresh, 0.85)
 
 
-def routines(lab):
+def routines(suite):
     """The other real routines, on ordinary arrays"""
     for routine in "symm", "syr2k", "trmm":
-        lab.compare(lab.case(routine, 16384), "ordinary", ["cublasxt"], 3, blocks=[8192])
-    lab.compare(lab.case("gemmt", 16384), "ordinary", ["pytorch"])
+        suite.compare(suite.case(routine, 16384), "ordinary", ["cublasxt"], 3, blocks=[8192])
+    suite.compare(suite.case("gemmt", 16384), "ordinary", ["pytorch"])
 
 
-def hermitian(lab):
+def hermitian(suite):
     """The Hermitian routines, on ordinary arrays"""
     for routine in HERMITIAN:
-        lab.compare(lab.case(routine, 16384, "complex128"), "ordinary", ["cublasxt"], 3, blocks=[8192])
+        suite.compare(suite.case(routine, 16384, "complex128"), "ordinary", ["cublasxt"], 3, blocks=[8192])
 
 
-def medium(lab):
+def medium(suite):
     """Medium sizes, on ordinary arrays"""
     for size in 4096, 2048:
         for routine in MAIN:
-            lab.compare(lab.case(routine, size), "ordinary", ["pytorch"], 1)
+            suite.compare(suite.case(routine, size), "ordinary", ["pytorch"], 1)
 
 
-def tiny(lab):
+def tiny(suite):
     """A small product, host to host"""
-    lab.compare(lab.case("gemm", 64), "ordinary", ["pytorch"], 1 / 1.5)
+    suite.compare(suite.case("gemm", 64), "ordinary", ["pytorch"], 1 / 1.5)
 
 
-def pinned(lab):
+def pinned(suite):
     """Pinned arrays in and out"""
     for routine in MAIN:
         target = 1.1 if routine == "gemm" else 1.4
-        lab.compare(lab.case(routine, 16384), "pinned", HOST_PEERS, target, blocks=[8192, 4096, 2048])
+        suite.compare(suite.case(routine, 16384), "pinned", HOST_PEERS, target, blocks=[8192, 4096, 2048])
 
 
-def resident(lab, dtypes=("float64", "float32")):
+def resident(suite, dtypes=("float64", "float32")):
     """Real operands that stay on the device"""
     targets = {("gemm", "float64"): 0.9, ("gemm", "float32"): 1.05, ("trsm", "float64"): 1}
     for dtype in dtypes:
         for routine in REAL + (HERMITIAN if "complex" in dtype else ()):
-            lab.compare(lab.case(routine, 8192, dtype), "resident", ["cublas"], targets.get((routine, dtype), 0.85))
+            suite.compare(suite.case(routine, 8192, dtype), "resident", ["cublas"], targets.get((routine, dtype), 0.85))
 
 
-def resident_complex(lab):
+def resident_complex(suite):
     """Complex operands that stay on the device"""
-    resident(lab, ("complex128", "complex64"))
+    resident(suite, ("complex128", "complex64"))
 
 
-def cliffs(lab):
+def cliffs(suite):
     """Sizes next to a power of two, and other multiples of 1024"""
     rates = {}
     for size in 9216, 8193, 8192, 8191, 7168:
-        case = lab.case("gemm", size)
-        rates[size] = case.flops / lab.seconds(case, "resident")
-    lab.figure("slowest size over fastest", min(rates.values()) / max(rates.values()), 0.9)
+        case = suite.case("gemm", size)
+        rates[size] = case.flops / suite.seconds(case, "resident")
+    suite.figure("slowest size over fastest", min(rates.values()) / max(rates.values()), 0.9)
 
 
-def shapes(lab):
+def shapes(suite):
     """Thin, tall and smaller shapes, on the device"""
-    lab.compare(lab.case("gemm", (16384, 16384, 256)), "resident", ["cublas"], 0.7)
-    lab.compare(lab.case("syrk", (512, 512, 1_000_000), trans="T"), "resident", ["cublas"], 0.7)
+    suite.compare(suite.case("gemm", (16384, 16384, 256)), "resident", ["cublas"], 0.7)
+    suite.compare(suite.case("syrk", (512, 512, 1_000_000), trans="T"), "resident", ["cublas"], 0.7)
     for size in 4096, 2048, (8192, 1, 8192):
         for routine in "trmm", "trsm":
-            lab.compare(lab.case(routine, size), "resident", ["cublas"])
+            suite.compare(suite.case(routine, size), "resident", ["cublas"])
 
 
-def local_memory(lab):
+def local_memory(suite):
     """The local-memory kernel family, forced"""
-    with mock.patch.dict(os.environ, BLASGRAPH_FAMILY="local-memory"), lab.variant() as ours:
+    with mock.patch.dict(os.environ, BLASGRAPH_FAMILY="local-memory"), suite.variant() as ours:
         for dtype, target in ("float64", 1.5), ("float32", 1.2):
-            lab.compare(lab.case("gemm", 8192, dtype), "resident", ["clblast"], target, ours)
+            suite.compare(suite.case("gemm", 8192, dtype), "resident", ["clblast"], target, ours)
 
 
-def with_cpu(lab):
+def with_cpu(suite):
     """The CPU added as a device"""
-    case = lab.case("gemm", 16384)
-    alone = lab.seconds(case, "ordinary")
-    with lab.variant(devices="all") as ours:
-        lab.figure("time with the CPU over time without", lab.seconds(case, "ordinary", ours) / alone, at_most=1.05)
+    case = suite.case("gemm", 16384)
+    alone = suite.seconds(case, "ordinary")
+    with suite.variant(devices="all") as ours:
+        suite.figure("time with the CPU over time without", suite.seconds(case, "ordinary", ours) / alone, at_most=1.05)
 
 
-def out_of_core(lab):
+def out_of_core(suite):
     """Under a memory limit of 6 GiB"""
-    case = lab.case("gemm", 32768)
-    unlimited = lab.seconds(case, "ordinary")
-    with lab.variant(memory_limit=format_bytes(6 * GiB / lab.options.shrink**2)) as ours:
-        lab.figure("speed under the limit over speed without", unlimited / lab.seconds(case, "ordinary", ours), 0.75)
+    case = suite.case("gemm", 32768)
+    unlimited = suite.seconds(case, "ordinary")
+    with suite.variant(memory_limit=format_bytes(6 * GiB / suite.options.shrink**2)) as ours:
+        suite.figure(
+            "speed under the limit over speed without", unlimited / suite.seconds(case, "ordinary", ours), 0.75
+        )
 
 
-def host_memory(lab):
+def host_memory(suite):
     """Host memory beyond the operands, with the driver's"""
     program = f"""
 import blasgraph as bg
 from blasgraph.bench.case import Case
-from blasgraph.bench.data import Arena, overwrite
+from blasgraph.bench.data import RandomOperands, overwrite
 import resource
-inputs, out = Arena().operands(Case.of("gemm", "float64", ({lab.case("gemm", 16384).n},) * 3))
+inputs, out = RandomOperands().operands(Case.of("gemm", "float64", ({suite.case("gemm", 16384).n},) * 3))
 overwrite(out, 0)
 def in_use():
     return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
@@ -249,44 +252,44 @@ with bg.Scheduler() as scheduler:
             pass
     print(max(peak, in_use()) - before)
 """
-    lab.figure("extra host memory in GiB", lab.child(program) / GiB, at_most=1)
+    suite.figure("extra host memory in GiB", suite.child(program) / GiB, at_most=1)
 
 
-def start(lab):
+def start(suite):
     """A new process, with warm caches"""
     program = "import blasgraph, numpy, time; blasgraph.gemm(numpy.eye(512), numpy.eye(512)); print(time.time())"
-    lab.child(program)
+    suite.child(program)
     began = time.time()
-    lab.figure("seconds to the first result", lab.child(program) - began, at_most=1.5)
+    suite.figure("seconds to the first result", suite.child(program) - began, at_most=1.5)
 
 
-def prediction(lab, sizes=(16384, 8192)):
+def prediction(suite, sizes=(16384, 8192)):
     """Simulated time over measured time"""
-    machine = lab.machine
-    lab.figure("measured host copy in GB/s", machine.host_copy_gb_s)
-    lab.figure("measured link in GB/s", machine.devices[0].link_gb_s)
+    machine = suite.machine
+    suite.figure("measured host copy in GB/s", machine.host_copy_gb_s)
+    suite.figure("measured link in GB/s", machine.devices[0].link_gb_s)
     for size in sizes:
         for setting in "ordinary", "pinned":
             for routine in MAIN:
-                case = lab.case(routine, size)
-                measured = lab.seconds(case, setting)
-                inputs, out = (lab.ours.pinned if setting == "pinned" else lab.bench.arena).operands(case)
+                case = suite.case(routine, size)
+                measured = suite.seconds(case, setting)
+                inputs, out = (suite.ours.pinned if setting == "pinned" else suite.timer.ordinary).operands(case)
                 op = getattr(bg.lazy, routine)(**inputs, **case.keywords, out=out)
-                simulated = lab.ours.scheduler.plan(op).simulate().makespan
+                simulated = suite.ours.scheduler.plan(op).simulate().makespan
                 detail = f"simulated {format_seconds(simulated)}, measured {format_seconds(measured)}"
-                lab.figure(f"{routine} {case.size} {setting}", simulated / measured, 0.8, 1.2, detail)
+                suite.figure(f"{routine} {case.size} {setting}", simulated / measured, 0.8, 1.2, detail)
 
 
-def prediction_large(lab):
+def prediction_large(suite):
     """Simulated time over measured time, at the largest size"""
-    prediction(lab, [32768])
+    prediction(suite, [32768])
 
 
-def cpu(lab):
+def cpu(suite):
     """On the CPU, host to host"""
-    with lab.variant(devices="cpu") as ours:
+    with suite.variant(devices="cpu") as ours:
         for routine in "gemm", "syrk", "trmm", "trsm":
-            lab.compare(lab.case(routine, 3000), "ordinary", ["numpy"], 0.75, ours)
+            suite.compare(suite.case(routine, 3000), "ordinary", ["numpy"], 0.85, ours)
 
 
 def target_at(size, targets):
@@ -294,64 +297,64 @@ def target_at(size, targets):
     return max((ratio for smallest, ratio in targets.items() if size >= smallest), default=None)
 
 
-def chains(lab):
+def chains(suite):
     """Dependent resident products, submitted without waiting, against PyTorch"""
     targets = {1000: 0.4, 2000: 0.8, 4000: 0.95}
     squares = 500, 750, 1000, 1201, 1536, 2000, 2305, 3000, 4000, 4801, 6000
     shapes = [(n, target_at(n, targets)) for n in squares] + [((3000, 500, 3000), None), ((700, 5001, 700), None)]
     for size, at_least in shapes:
-        case = lab.case("gemm", size)
-        comparison = compare_chains(lab.bench, lab.ours.scheduler, case, with_pytorch=not lab.options.no_peers)
-        lab.record_briefly(case, comparison, at_least)
+        case = suite.case("gemm", size)
+        result = compare_chains(suite.timer, suite.ours.scheduler, case, with_pytorch=not suite.options.no_peers)
+        suite.record_briefly(case, result, at_least)
 
 
-def blocking(lab):
+def blocking(suite):
     """Blocking resident products, against PyTorch"""
     targets = {500: 0.25, 2000: 0.7, 3000: 0.85}
     for size in 300, 500, 640, 777, 1000, 1281, 1536, 1777, 2000, 2049, 2305, 2700, 3000, 3333, 4097, 5000, 6000:
-        lab.sweep(lab.case("gemm", size), "resident", "pytorch", target_at(size, targets))
+        suite.sweep(suite.case("gemm", size), "resident", "pytorch", target_at(size, targets))
     for size in (4000, 500, 2000), (300, 5000, 1001), (3000, 3000, 200), (500, 500, 20000):
-        lab.sweep(lab.case("gemm", size), "resident", "pytorch")
+        suite.sweep(suite.case("gemm", size), "resident", "pytorch")
 
 
-def thin(lab):
+def thin(suite):
     """A large resident matrix times a few vectors, against PyTorch"""
     side = 20000
     for trans, counts in ({}, (1, 3, 16, 33, 64)), ({"trans_a": "T"}, (1, 7, 16, 64)):
         for count in counts:
-            lab.sweep(lab.case("gemm", (side, count, side), **trans), "resident", "pytorch", 0.6)
+            suite.sweep(suite.case("gemm", (side, count, side), **trans), "resident", "pytorch", 0.6)
     for trans, counts in ({}, (1, 16, 47, 64)), ({"trans_b": "T"}, (1, 16, 64)):
         for count in counts:
-            lab.sweep(lab.case("gemm", (count, side, side), **trans), "resident", "pytorch", 0.6)
+            suite.sweep(suite.case("gemm", (count, side, side), **trans), "resident", "pytorch", 0.6)
 
 
-def triangular(lab):
+def triangular(suite):
     """Resident trmm and trsm, against cuBLAS"""
     for size in 1024, 1500, 2048, 2501, 3072, 4096, 5555, 8192:
         for routine in "trmm", "trsm":
-            lab.sweep(lab.case(routine, size), "resident", "cublas", target_at(size, {2048: 0.8}))
+            suite.sweep(suite.case(routine, size), "resident", "cublas", target_at(size, {2048: 0.8}))
     for size in (4096, 700, 4096), (1500, 6000, 1500):
         for routine in "trmm", "trsm":
-            lab.sweep(lab.case(routine, size), "resident", "cublas")
+            suite.sweep(suite.case(routine, size), "resident", "cublas")
 
 
-def small(lab):
+def small(suite):
     """Small and medium sizes on ordinary arrays, against PyTorch"""
     for size in 64, 129, 300, 500, 700, 851, 1000, 1201, 1500, 2048, 3000:
         for routine in MAIN:
-            lab.sweep(lab.case(routine, size), "ordinary", "pytorch", target_at(size, {64: 0.7, 700: 1}))
+            suite.sweep(suite.case(routine, size), "ordinary", "pytorch", target_at(size, {64: 0.7, 700: 1}))
     for size in (2000, 300, 1000), (700, 3001, 700):
-        lab.sweep(lab.case("gemm", size), "ordinary", "pytorch")
+        suite.sweep(suite.case("gemm", size), "ordinary", "pytorch")
 
 
-def overhead(lab):
+def overhead(suite):
     """On the CPU, a tiny blocking resident product against a bare kernel launch with a wait"""
-    launch = statistics.median(lab.bench.times(bare_launch(select_devices("cpu")[0])))
-    with lab.variant(devices="cpu") as ours:
+    launch = statistics.median(suite.timer.times(bare_launch(select_devices("cpu")[0])))
+    with suite.variant(devices="cpu") as ours:
         for size in 4, 16:
-            job = lab.sweep(lab.case("gemm", size), "resident", None, ours=ours)
+            job = suite.sweep(suite.case("gemm", size), "resident", None, ours=ours)
             detail = f"{format_seconds(job)} vs {format_seconds(launch)}"
-            lab.figure(f"bare launches that gemm {size} costs", job / launch, at_most=5, detail=detail)
+            suite.figure(f"bare launches that gemm {size} costs", job / launch, at_most=5, detail=detail)
 
 
 SWEEPS = chains, blocking, thin, triangular, small
@@ -378,7 +381,7 @@ def judged(record):
     return f"{value:.2f}" if met else f"{value:.2f} (missed)"
 
 
-def verdict(record):
+def against_target(record):
     return f"| {judged(record)} {target(record) and 'target'} {target(record)}" if judged(record) else ""
 
 
@@ -392,11 +395,11 @@ def report(paths, plots):
         records = list(labelled.values())
         title = GROUPS[name].__doc__
         print(f"## {title}\n\n{records[0]['devices']}; `python benchmarks/suite.py {name}`\n")
-        timed = [(record, Comparison.from_json(record)) for record in records if "measurements" in record]
-        names = list(dict.fromkeys(one.name for _, comparison in timed for one in comparison.measurements))
+        timed = [(record, CaseResult.from_json(record)) for record in records if "measurements" in record]
+        names = list(dict.fromkeys(one.name for _, result in timed for one in result.measurements))
         rows = []
-        for record, comparison in timed:
-            outcomes = {one.name: comparison.outcome(one) for one in comparison.measurements}
+        for record, result in timed:
+            outcomes = {one.name: result.outcome(one) for one in result.measurements}
             rows.append([record["label"], *(outcomes.get(name, "") for name in names), judged(record), target(record)])
         print_table(["Case", *names, "Ratio", "Target"], rows)
         figures = [record for record in records if "measurements" not in record]
@@ -405,7 +408,7 @@ def report(paths, plots):
         )
         if plots and len(names) > 1:
             plots.mkdir(parents=True, exist_ok=True)
-            chart = bar_chart([comparison for _, comparison in timed], f"{title}: {records[0]['devices']}")
+            chart = bar_chart([result for _, result in timed], f"{title}: {records[0]['devices']}")
             (plots / f"{name}.svg").write_text(chart, encoding="utf-8")
 
 
@@ -438,16 +441,16 @@ def main():
     if not names or set(names) - set(GROUPS):
         parser.error(f"name groups from: {', '.join(GROUPS)}")
 
-    lab = Lab(options)
-    print(lab.ours.scheduler)
-    for lab.group in names:
-        print(f"# {lab.group}: {GROUPS[lab.group].__doc__}", flush=True)
+    suite = Suite(options)
+    print(suite.ours.scheduler)
+    for suite.group in names:
+        print(f"# {suite.group}: {GROUPS[suite.group].__doc__}", flush=True)
         try:
-            GROUPS[lab.group](lab)
+            GROUPS[suite.group](suite)
         except Exception:
             traceback.print_exc()
-            lab.failed.append(lab.group)
-    return f"failed: {', '.join(lab.failed)}" if lab.failed else None
+            suite.failed.append(suite.group)
+    return f"failed: {', '.join(suite.failed)}" if suite.failed else None
 
 
 if __name__ == "__main__":

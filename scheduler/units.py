@@ -1,4 +1,4 @@
-"""Sizes and times as people write them."""
+"""Sizes, times and counts as people write them."""
 
 import re
 
@@ -28,3 +28,14 @@ def format_seconds(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:,.2f} s"
     return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
+
+
+def format_flops(count: float, unit: str = "FLOP") -> str:
+    for prefix, size in ("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3):
+        if count >= size:
+            return f"{count / size:.4g} {prefix}{unit}"
+    return f"{count:.0f} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

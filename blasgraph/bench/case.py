@@ -13,7 +13,7 @@ from blasgraph.decompose.view import DType
 from blasgraph.frontend import flags
 from blasgraph.scheduler.limits import MAX_SIDE
 
-Routine = Literal["gemm", "gemmt", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", "trmm", "trsm"]
+RoutineName = Literal["gemm", "gemmt", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", "trmm", "trsm"]
 Precision = Literal["float32", "float64", "complex64", "complex128"]
 Size = tuple[int, int, int]
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from blasgraph import Op, lazy
 from blasgraph.bench.case import Case
-from blasgraph.bench.data import POISON, Arena, Array, overwrite, randomise
-from blasgraph.bench.probe import Verdict, probe
+from blasgraph.bench.data import POISON, Array, RandomOperands, overwrite, randomise
+from blasgraph.bench.verify import Verdict, verify
 
 
-class CheckedCall:
+class CheckedCase:
     """`out` must hold zeros, if it is given."""
 
     def __init__(self, case: Case, out: Array | None = None) -> None:
@@ -18,7 +18,7 @@ class CheckedCall:
             if (magnitude := abs(case.keywords.get(name, 0))) and not 1e-20 <= magnitude <= 1e20:
                 raise ValueError(f"{name} must be 0, or from 1e-20 to 1e20 in size, for the result to be checked")
         self._case = case
-        self._inputs, self._out = Arena().operands(case)
+        self._inputs, self._out = RandomOperands().operands(case)
         self._before = None
         if case.keywords.get("unit_diagonal"):  # with ones on the diagonal, only small values keep it well conditioned
             self._inputs["a"] /= 1 + math.sqrt(case.k)
@@ -34,4 +34,4 @@ class CheckedCall:
 
     def verdict(self) -> Verdict:
         """Once the op has run."""
-        return probe(self._case, self._inputs, self._out, self._before)
+        return verify(self._case, self._inputs, self._out, self._before)

@@ -29,6 +29,8 @@ class Trial(NamedTuple):
 
 
 class Contender(Protocol):
+    """A library that is timed: blasgraph, or one of its peers."""
+
     def trials(self, case: Case, setting: Setting, operands: Operands) -> Iterator[Trial]:
         """The fastest of these counts. `operands` are ordinary arrays, and their `out` may be overwritten."""
         ...

@@ -27,7 +27,7 @@ class Operands(NamedTuple):
     out: Array
 
 
-class Arena:
+class RandomOperands:
     """Holds one case's operands at a time. An input's values depend only on its name, shape and precision."""
 
     def __init__(self, allocate: Callable[[int], Array] = lambda nbytes: np.empty(nbytes, np.uint8)) -> None:

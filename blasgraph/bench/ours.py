@@ -6,13 +6,13 @@ from functools import partial
 import blasgraph
 from blasgraph.bench.case import Case
 from blasgraph.bench.contender import Setting, Trial, host_trial
-from blasgraph.bench.data import POISON, Arena, Array, Operands, overwrite
+from blasgraph.bench.data import POISON, Array, Operands, RandomOperands, overwrite
 
 
 class Blasgraph:
     def __init__(self, scheduler: blasgraph.Scheduler) -> None:
         self.scheduler = scheduler
-        self.pinned = Arena(lambda nbytes: scheduler.empty_pinned(nbytes, "uint8"))
+        self.pinned = RandomOperands(lambda nbytes: scheduler.empty_pinned(nbytes, "uint8"))
         self._resident: dict[str, blasgraph.Matrix] = {}
 
     def trials(self, case: Case, setting: Setting, operands: Operands) -> Iterator[Trial]:

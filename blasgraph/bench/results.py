@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
-from blasgraph.scheduler.report.wording import format_flops
+from blasgraph.scheduler.units import format_flops
 
 Status = Literal["ok", "wrong", "failed", "skipped"]
 
@@ -21,7 +21,9 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CaseResult:
+    """Every contender's measurement of one case."""
+
     routine: str
     dtype: str
     size: str

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 import blasgraph
 from blasgraph.bench.case import HERMITIAN, Case, Size, parameters_of
-from blasgraph.bench.checked import CheckedCall
+from blasgraph.bench.checked import CheckedCase
 
 
 class _Variant(NamedTuple):
@@ -44,13 +44,13 @@ class SelfTest:
 
     def problems(self, routine: str, dtype: str) -> Iterator[str]:
         for name, variant in _VARIANTS.items():
-            call = CheckedCall(Case.of(routine, dtype, variant.size, **_keywords(routine, dtype, variant.flipped)))
+            checked = CheckedCase(Case.of(routine, dtype, variant.size, **_keywords(routine, dtype, variant.flipped)))
             try:
-                self._schedulers[name].run(call.op)
+                self._schedulers[name].run(checked.op)
             except blasgraph.DeviceError as error:
                 yield f"{name}: {error}"
                 continue
-            if not (verdict := call.verdict()).passed:
+            if not (verdict := checked.verdict()).passed:
                 yield f"{name}: the error is {verdict.error:.1e}, over {verdict.tolerance:.1e}"
 
     def close(self) -> None:

@@ -8,10 +8,10 @@ from typing import Annotated, get_args
 import typer
 
 import blasgraph
-from blasgraph.bench.case import Case, Precision, Routine, parse_size
+from blasgraph.bench.case import Case, Precision, RoutineName, parse_size
 from blasgraph.bench.chart import bar_chart
 from blasgraph.bench.contender import Setting
-from blasgraph.bench.results import Comparison
+from blasgraph.bench.results import CaseResult
 from blasgraph.cli import options
 from blasgraph.cli.devices import distinct_devices
 from blasgraph.cli.drafts import check_suffix, drafts
@@ -52,43 +52,41 @@ def bench(
     blasgraph bench gemm trsm --size 4096,8192 --setting ordinary,resident --plot speed.svg
     """
     from blasgraph.bench.ours import Blasgraph
-    from blasgraph.bench.runner import Bench, Peer
+    from blasgraph.bench.timer import Peer, Timer
 
-    names = choose_several("routine", ",".join(routines or ["gemm"]), Routine)
+    names = choose_several("routine", ",".join(routines or ["gemm"]), RoutineName)
     dtypes, settings = choose_several("dtype", dtype, Precision), choose_several("setting", setting, Setting)
-    rivals = list(get_args(Peer)) if peers is None else [] if peers == "none" else choose_several("peer", peers, Peer)
+    others = list(get_args(Peer)) if peers is None else [] if peers == "none" else choose_several("peer", peers, Peer)
     if plot:
         check_suffix("--plot", plot, [".svg"])
     first = distinct_devices(devices)[0]
     sizes = [parse_size(text) for text in (size or ("1024" if is_cpu(first) else "8192")).split(",")]
-    timer = Bench(first, repeats=repeats, longest_numpy_call=_LONGEST_NUMPY_CALL if peers is None else math.inf)
+    timer = Timer(first, repeats=repeats, longest_numpy_call=_LONGEST_NUMPY_CALL if peers is None else math.inf)
 
-    comparisons = []
+    results = []
     with (
         drafts(plot) as draft,
         blasgraph.Scheduler(devices, policy=policy, tile=tile, memory_limit=memory_limit) as scheduler,
     ):
         ours, hardware = Blasgraph(scheduler), [device.name for device in scheduler.devices]
         for sides, precision, place, name in itertools.product(sizes, dtypes, settings, names):
-            comparisons.append(timer.compare(ours, Case.of(name, precision, sides), place, rivals))
+            results.append(timer.compare(ours, Case.of(name, precision, sides), place, others))
             if not as_json:
-                _print(comparisons[-1], " + ".join(hardware))
+                _print(results[-1], " + ".join(hardware))
         if as_json:
-            print_json({"devices": hardware, "cases": [comparison.to_json() for comparison in comparisons]})
-        if wrong := [comparison.label for comparison in comparisons if comparison.ours.status != "ok"]:
+            print_json({"devices": hardware, "cases": [result.to_json() for result in results]})
+        if wrong := [result.label for result in results if result.ours.status != "ok"]:
             raise WrongResultError(f"blasgraph's result is wrong in {', '.join(wrong)}; run blasgraph check")
         if plot:
             with blamed_on(plot):
-                draft[plot].write_text(bar_chart(comparisons, " + ".join(hardware)), encoding="utf-8")
+                draft[plot].write_text(bar_chart(results, " + ".join(hardware)), encoding="utf-8")
 
 
-def _print(comparison: Comparison, hardware: str) -> None:
-    print(f"{comparison.label} on {hardware}")
-    for one in comparison.measurements:
+def _print(result: CaseResult, hardware: str) -> None:
+    print(f"{result.label} on {hardware}")
+    for one in result.measurements:
         remarks = [one.note]
-        if one is comparison.ours and comparison.ratio:
-            remarks.append(f"{comparison.ratio:.2f} times the speed of the fastest peer")
+        if one is result.ours and result.ratio:
+            remarks.append(f"{result.ratio:.2f} times the speed of the fastest peer")
         time = format_seconds(one.seconds) if one.seconds else ""
-        print(
-            f"  {one.name:12}{comparison.outcome(one):>15}{time:>10}  {' '.join(remarks).strip()}".rstrip(), flush=True
-        )
+        print(f"  {one.name:12}{result.outcome(one):>15}{time:>10}  {' '.join(remarks).strip()}".rstrip(), flush=True)

@@ -11,7 +11,7 @@ import pyopencl as cl
 import typer
 
 import blasgraph
-from blasgraph.bench.case import Precision, Routine
+from blasgraph.bench.case import Precision, RoutineName
 from blasgraph.bench.selftest import SelfTest
 from blasgraph.cli import options
 from blasgraph.cli.devices import describe, distinct_devices
@@ -59,7 +59,7 @@ def check(
 def _try_device(
     device: cl.Device, dtypes: list[str], record: dict[str, Any], show: Callable[[float, str], None]
 ) -> None:
-    routines = get_args(Routine)
+    routines = get_args(RoutineName)
     usable = [dtype for dtype in dtypes if record["float64"] or np.finfo(dtype).bits == 32]
     try:
         with closing(SelfTest(device)) as test:
@@ -78,7 +78,9 @@ def _try_device(
 def _print(record: dict[str, Any]) -> None:
     columns = record["results"]
     if columns:
-        rows = [[routine, *(column.get(routine, "-") for column in columns.values())] for routine in get_args(Routine)]
+        rows = [
+            [routine, *(column.get(routine, "-") for column in columns.values())] for routine in get_args(RoutineName)
+        ]
         print_table(["", *columns], [*rows, ["kernels", *(record["families"].get(dtype) or "-" for dtype in columns)]])
     if not record["float64"]:
         print("This device has no double precision.")

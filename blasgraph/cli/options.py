@@ -5,7 +5,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from blasgraph.bench.case import Routine
+from blasgraph.bench.case import RoutineName
 from blasgraph.scheduler.planning.policies import POLICY_NAMES
 
 
@@ -27,11 +27,11 @@ def _keyword(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="The routine's keywords", show_default=False)
 
 
-def _setting(metavar: str, text: str) -> Any:
+def _scheduling(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Scheduler")
 
 
-RoutineName = Annotated[str, typer.Argument(metavar="ROUTINE", help=f"One of {', '.join(get_args(Routine))}.")]
+RoutineArgument = Annotated[str, typer.Argument(metavar="ROUTINE", help=f"One of {', '.join(get_args(RoutineName))}.")]
 Files = Annotated[list[Path] | None, typer.Argument(metavar="FILE.npy", help="The operand a, then b.")]
 Size = Annotated[
     str | None, typer.Option(metavar="N|MxNxK", help="In place of files: an M by N result, with sums of K terms.")
@@ -56,8 +56,9 @@ Alpha = Annotated[str | None, _keyword("NUMBER", "Such as -0.5 or 1+2j. By defau
 Beta = Annotated[str | None, _keyword("NUMBER", "Multiplies C. By default 0.")]
 
 Devices = Annotated[
-    str | None, _setting("LIST", "gpu, cpu, all or indices. By default BLASGRAPH_DEVICES, else the GPUs, else the CPU.")
+    str | None,
+    _scheduling("LIST", "gpu, cpu, all or indices. By default BLASGRAPH_DEVICES, else the GPUs, else the CPU."),
 ]
-Policy = Annotated[str, _setting("NAME", f"One of {', '.join(POLICY_NAMES)}.")]
-Tile = Annotated[int | None, _setting("N", "The longest side of a step. By default it is chosen per job.")]
-MemoryLimit = Annotated[str | None, _setting("SIZE", "For each device, such as 8GiB.")]
+Policy = Annotated[str, _scheduling("NAME", f"One of {', '.join(POLICY_NAMES)}.")]
+Tile = Annotated[int | None, _scheduling("N", "The longest side of a step. By default it is chosen per job.")]
+MemoryLimit = Annotated[str | None, _scheduling("SIZE", "For each device, such as 8GiB.")]

@@ -7,10 +7,10 @@ import typer
 
 import blasgraph
 from blasgraph.cli import options
-from blasgraph.cli.call import Call
 from blasgraph.cli.drafts import check_suffix, drafts
 from blasgraph.cli.inputs import reading
 from blasgraph.cli.output import print_json, trace_totals
+from blasgraph.cli.request import Request
 from blasgraph.cli.streams import summary_of
 from blasgraph.scheduler.analysis.usage import usage_by_device
 from blasgraph.scheduler.drafts import blamed_on
@@ -23,7 +23,7 @@ _OUTPUT_HELP = "A report (.html), the graph (.dot, .graphml) or the timeline (.s
 
 
 def plan(
-    routine: options.RoutineName,
+    routine: options.RoutineArgument,
     files: options.Files = None,
     size: options.Size = None,
     dtype: options.Dtype = None,
@@ -51,14 +51,16 @@ def plan(
     from blasgraph.scheduler.report.files import PLAN_FORMATS, TRACE_FORMATS
 
     flags = {"uplo": uplo, "side": side, "trans": trans, "trans_a": trans_a, "trans_b": trans_b}
-    call = Call.parse(routine, files or [], size, dtype, **flags, unit_diagonal=unit_diagonal, alpha=alpha, beta=beta)
+    request = Request.parse(
+        routine, files or [], size, dtype, **flags, unit_diagonal=unit_diagonal, alpha=alpha, beta=beta
+    )
     outputs = outputs or []
     for path in outputs:
         check_suffix("-o", path, PLAN_FORMATS | TRACE_FORMATS)
-    operands = call.load()
-    shape, precision = call.result(operands)
+    operands = request.load()
+    shape, precision = request.result(operands)
     inputs = {name: blasgraph.placeholder(one.shape, one.dtype, pinned=pinned) for name, one in operands.items()}
-    op = call.op(inputs, blasgraph.placeholder(shape, precision, pinned=pinned))
+    op = request.op(inputs, blasgraph.placeholder(shape, precision, pinned=pinned))
 
     with drafts(*outputs) as draft:
         planned = blasgraph.plan(op, _machine(machine, devices), policy=policy, tile=tile, memory_limit=memory_limit)
@@ -69,7 +71,7 @@ def plan(
     with summary_of(draft):
         if as_json:
             usages = zip(planned.device_names, usage_by_device(timeline_of(trace)), strict=True)
-            summary = {"routine": call.routine, "dtype": precision.name, "shape": shape, **trace_totals(trace)}
+            summary = {"routine": request.routine, "dtype": precision.name, "shape": shape, **trace_totals(trace)}
             details = {"devices": [{"name": name, **usage._asdict()} for name, usage in usages]}
             print_json(summary | details | {"bottleneck": trace.bottleneck, "outputs": list(map(str, outputs))})
         else:

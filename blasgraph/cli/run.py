@@ -10,13 +10,13 @@ import typer
 
 import blasgraph
 from blasgraph.bench.case import TRIANGULAR
-from blasgraph.bench.checked import CheckedCall
+from blasgraph.bench.checked import CheckedCase
 from blasgraph.bench.results import format_rate
 from blasgraph.cli import options
 from blasgraph.cli.arrays import create_array
-from blasgraph.cli.call import Call
 from blasgraph.cli.drafts import check_suffix, drafts
 from blasgraph.cli.output import WrongResultError, print_json, trace_totals
+from blasgraph.cli.request import Request
 from blasgraph.cli.streams import summary_of
 from blasgraph.decompose.view import DType
 from blasgraph.frontend.scheduler import engine_of
@@ -27,7 +27,7 @@ from blasgraph.scheduler.units import counted, format_bytes, format_seconds
 
 
 def run(
-    routine: options.RoutineName,
+    routine: options.RoutineArgument,
     files: options.Files = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.npy", help="The result. It may name an input.")
@@ -59,22 +59,24 @@ def run(
     blasgraph run trsm --size 4096 --uplo lower --report run.html
     """
     flags = {"uplo": uplo, "side": side, "trans": trans, "trans_a": trans_a, "trans_b": trans_b}
-    call = Call.parse(routine, files or [], size, dtype, **flags, unit_diagonal=unit_diagonal, alpha=alpha, beta=beta)
-    if call.files and output is None:
+    request = Request.parse(
+        routine, files or [], size, dtype, **flags, unit_diagonal=unit_diagonal, alpha=alpha, beta=beta
+    )
+    if request.files and output is None:
         raise ValueError("name the result's file with -o")
-    if call.files and call.keywords.get("beta") and c is None:
+    if request.files and request.keywords.get("beta") and c is None:
         raise ValueError("--beta is not zero, so --c must name the C that it multiplies")
     if report:
         from blasgraph.scheduler.report.files import TRACE_FORMATS
 
         check_suffix("--report", report, TRACE_FORMATS)
-    operands = call.load(c)
-    shape, precision = call.result(operands)
+    operands = request.load(c)
+    shape, precision = request.result(operands)
 
     settings: dict[str, Any] = {"policy": policy, "tile": tile, "memory_limit": memory_limit}
     with drafts(output, report) as draft:
         with blasgraph.Scheduler(devices, **settings, progress=sys.stderr.isatty()) as scheduler:
-            summary, trace = _compute(scheduler, call, operands, shape, precision, output, draft)
+            summary, trace = _compute(scheduler, request, operands, shape, precision, output, draft)
             if report:
                 with blamed_on(report):
                     trace.save(draft[report])
@@ -89,7 +91,7 @@ def run(
 
 def _compute(
     scheduler: blasgraph.Scheduler,
-    call: Call,
+    request: Request,
     operands: dict[str, Any],
     shape: tuple[int, ...],
     dtype: DType,
@@ -100,13 +102,13 @@ def _compute(
     if output:
         with blamed_on(output):
             mapped = create_array(draft[output], shape, dtype)
-    checked = call.case and CheckedCall(call.case, mapped)
+    checked = request.case and CheckedCase(request.case, mapped)
     if mapped is not None and "c" in operands:
         np.copyto(mapped, operands["c"])
     families = scheduler.kernel_families(dtype)  # builds them, which is no part of the job's time
 
     start = time.perf_counter()
-    trace = scheduler.submit(checked.op if checked else call.op(operands, mapped)).trace
+    trace = scheduler.submit(checked.op if checked else request.op(operands, mapped)).trace
     seconds = time.perf_counter() - start
     verdict = checked.verdict() if checked else None
     if verdict and not verdict.passed:
@@ -125,7 +127,7 @@ def _compute(
         if usage.steps
     ]
     flops = timeline.planned.flops
-    summary = {"routine": call.routine, "dtype": dtype.name, "shape": shape, "devices": used, "flops": flops}
+    summary = {"routine": request.routine, "dtype": dtype.name, "shape": shape, "devices": used, "flops": flops}
     return summary | {"seconds": seconds, **trace_totals(trace), "check": verdict and verdict._asdict()}, trace
 
 

@@ -48,13 +48,13 @@ def _summary(name: str, timeline: Timeline) -> dict[str, Any]:
     uploads = {"uploaded": timeline.bytes_uploaded, "each element once": bounds.bytes_uploaded}
     downloads = {"downloaded": timeline.bytes_downloaded, "each result once": bounds.bytes_downloaded}
     most_bytes = max(timeline.bytes_uploaded, timeline.bytes_downloaded)
-    verdict, _, advice = name_bottleneck(timeline).partition(":")
+    limit, _, advice = name_bottleneck(timeline).partition(":")
     return {
         "name": printable(name),
         "origin": origin(timeline),
         "headline": headline(planned),
         "source": printable(planned.machine.source),
-        "verdict": verdict,
+        "limit": limit,
         "advice": advice,
         "figures": {
             f"{origin(timeline)} time": format_seconds(timeline.makespan),

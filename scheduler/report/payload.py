@@ -69,9 +69,8 @@ def _steps(planned: PlannedJob, tiles: _Tiles) -> dict[str, Any]:
 
 def _lanes(timeline: Timeline, tiles: _Tiles) -> list[dict[str, Any]]:
     """Each lane's spans as columns. A span has a step's node, or else the tile that it moves; -1 stands for none."""
-    commands = {
-        node_of(command, index): command for index, command in enumerate(timeline.planned.command_list.commands)
-    }
+    commands = timeline.planned.command_list.commands
+    by_node = {node_of(command, index): command for index, command in enumerate(commands)}
     return [
         {
             "device": device,
@@ -80,7 +79,7 @@ def _lanes(timeline: Timeline, tiles: _Tiles) -> list[dict[str, Any]]:
             "duration": [_nanoseconds(span.end - span.start) for span in spans],
             "kind": [span.kind for span in spans],
             "node": [span.node if span.is_step else -1 for span in spans],
-            "tile": [_moved_tile(commands[span.node], tiles) for span in spans],
+            "tile": [_moved_tile(by_node[span.node], tiles) for span in spans],
             "bytes": [span.nbytes for span in spans],
         }
         for device, queue, spans in lanes_of(timeline)

@@ -10,8 +10,7 @@ from blasgraph.scheduler.analysis.timeline import Span, Timeline
 from blasgraph.scheduler.report.lanes import Lane, lanes_of
 from blasgraph.scheduler.report.palette import kind_colour
 from blasgraph.scheduler.report.templating import render
-from blasgraph.scheduler.report.wording import device_labels, origin, printable, rate
-from blasgraph.scheduler.units import format_seconds
+from blasgraph.scheduler.report.wording import device_labels, origin, printable, time_and_rate
 
 _LEFT, _PLOT_WIDTH = 170, 700
 _AXIS_HEIGHT, _TITLE_HEIGHT, _DEVICE_GAP = 24, 26, 4
@@ -28,7 +27,7 @@ def render_svg(timelines: Mapping[str, Timeline]) -> str:
     lanes = {name: lanes_of(timeline) for name, timeline in timelines.items()}
     sheet = _Sheet(_PLOT_WIDTH / longest, roomy=sum(map(len, lanes.values())) <= _FEW_LANES)
     for name, timeline in timelines.items():
-        sheet.add_title(printable(name), f"{format_seconds(timeline.makespan)}, {rate(timeline)} ({origin(timeline)})")
+        sheet.add_title(printable(name), f"{time_and_rate(timeline)} ({origin(timeline)})")
         labels = device_labels(timeline.planned)
         for device, own in groupby(lanes[name], key=lambda lane: lane.device):
             sheet.add_device(labels[device], own)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from blasgraph.scheduler.analysis.planned import PlannedJob
 from blasgraph.scheduler.analysis.timeline import Timeline
 from blasgraph.scheduler.analysis.usage import usage_by_device
-from blasgraph.scheduler.report.wording import device_labels, format_flops, origin, percent, printable, rate
-from blasgraph.scheduler.units import format_bytes, format_seconds
+from blasgraph.scheduler.report.wording import device_labels, origin, percent, printable, rate
+from blasgraph.scheduler.units import format_bytes, format_flops, format_seconds
 
 Rows = list[dict[str, str]]
 
@@ -31,6 +31,7 @@ def shares_table(planned: PlannedJob) -> Rows:
 
 
 def usage_table(timeline: Timeline) -> Rows:
+    labels = device_labels(timeline.planned)
     return [
         {
             "device": label,
@@ -40,9 +41,7 @@ def usage_table(timeline: Timeline) -> Rows:
             "downloaded": format_bytes(usage.downloaded),
             "peak memory": format_bytes(peak),
         }
-        for label, usage, peak in zip(
-            device_labels(timeline.planned), usage_by_device(timeline), timeline.peak_memory, strict=True
-        )
+        for label, usage, peak in zip(labels, usage_by_device(timeline), timeline.peak_memory, strict=True)
     ]
 
 

@@ -12,8 +12,8 @@ from blasgraph.scheduler.analysis.bottleneck import name_bottleneck
 from blasgraph.scheduler.analysis.planned import PlannedJob
 from blasgraph.scheduler.analysis.timeline import Timeline
 from blasgraph.scheduler.report.tables import Rows, comparison_table, shares_table, usage_table
-from blasgraph.scheduler.report.wording import counted, headline, origin, rate
-from blasgraph.scheduler.units import format_seconds
+from blasgraph.scheduler.report.wording import headline, origin, time_and_rate
+from blasgraph.scheduler.units import counted
 
 _WIDTH = 120
 _MOST_DEVICES = 16
@@ -24,10 +24,10 @@ def describe_plan(planned: PlannedJob) -> str:
 
 
 def describe_trace(timeline: Timeline) -> str:
-    title = f"Trace ({origin(timeline)}): {format_seconds(timeline.makespan)}, {rate(timeline)}, {headline(timeline.planned)}"
+    title = f"Trace ({origin(timeline)}): {time_and_rate(timeline)}, {headline(timeline.planned)}"
     # Naming a real run's bottleneck measures the devices, which printing must not do.
-    verdict = textwrap.wrap(name_bottleneck(timeline), _WIDTH) if timeline.simulated else []
-    return "\n".join([title, _render_devices(usage_table(timeline)), *verdict])
+    bottleneck = textwrap.wrap(name_bottleneck(timeline), _WIDTH) if timeline.simulated else []
+    return "\n".join([title, _render_devices(usage_table(timeline)), *bottleneck])
 
 
 def describe_comparison(timelines: Mapping[str, Timeline]) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from blasgraph.scheduler.analysis.planned import PlannedJob
 from blasgraph.scheduler.analysis.timeline import Timeline
+from blasgraph.scheduler.units import counted, format_flops, format_seconds
 
 
 def printable(text: str) -> str:
@@ -11,23 +12,16 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else "-"
 
 
-def format_flops(count: float, unit: str = "FLOP") -> str:
-    for prefix, size in ("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3):
-        if count >= size:
-            return f"{count / size:.4g} {prefix}{unit}"
-    return f"{count:.0f} {unit}"
-
-
 def rate(timeline: Timeline) -> str:
     return format_flops(timeline.planned.flops / timeline.makespan, "FLOP/s") if timeline.makespan else "-"
+
+
+def time_and_rate(timeline: Timeline) -> str:
+    return f"{format_seconds(timeline.makespan)}, {rate(timeline)}"
 
 
 def origin(timeline: Timeline) -> str:

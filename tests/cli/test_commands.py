@@ -11,7 +11,7 @@ import pyopencl as cl
 import pytest
 
 import blasgraph as bg
-from blasgraph.bench.case import Routine
+from blasgraph.bench.case import RoutineName
 from blasgraph.bench.peers.host import NumPy
 from blasgraph.kernels.triangular import Triangular
 
@@ -129,7 +129,7 @@ def test_check_passes(shell):
     report = shell.json("check --devices 0 --dtype complex64")
     (device,) = report["devices"]
     assert report["passed"]
-    assert device["results"] == {"complex64": dict.fromkeys(get_args(Routine), "pass")}
+    assert device["results"] == {"complex64": dict.fromkeys(get_args(RoutineName), "pass")}
     assert device["driver"]
 
 

@@ -5,18 +5,18 @@ from typing import get_args
 
 import pytest
 
-from blasgraph.bench.case import UPDATES, Case, Precision, Routine
+from blasgraph.bench.case import UPDATES, Case, Precision, RoutineName
 from blasgraph.bench.contender import Setting
 from blasgraph.bench.peers.clblast import CLBlast
 from blasgraph.bench.peers.cublas import Cublas, CublasXt, load_cublas
 from blasgraph.bench.peers.host import NumPy
 from blasgraph.bench.peers.pytorch import PyTorch, Torch
-from blasgraph.bench.runner import Bench
+from blasgraph.bench.timer import Timer
 from blasgraph.scheduler.runtime.devices.discovery import select_devices
 from tests.cli.fake_cuda import FakeCublas, FakeTorch
 
 SIZE = 37, 22, 13
-BLAS = [routine for routine in get_args(Routine) if routine != "gemmt"]
+BLAS = [routine for routine in get_args(RoutineName) if routine != "gemmt"]
 
 
 def cases(routines):
@@ -33,10 +33,10 @@ def device():
 
 
 def assert_all_right(device, peer, cases, settings):
-    bench = Bench(device, repeats=2)
+    timer = Timer(device, repeats=2)
     for case in cases:
         for setting in settings:
-            assert bench.measure("peer", peer, case, setting).status == "ok", (case, setting)
+            assert timer.measure("peer", peer, case, setting).status == "ok", (case, setting)
 
 
 def test_numpy_and_scipy(device):
@@ -46,7 +46,7 @@ def test_numpy_and_scipy(device):
 
 def test_pytorch(device):
     pytest.importorskip("torch")
-    assert_all_right(device, PyTorch(Torch()), cases(get_args(Routine)), get_args(Setting))
+    assert_all_right(device, PyTorch(Torch()), cases(get_args(RoutineName)), get_args(Setting))
 
 
 def test_cublas_arguments(device):

@@ -13,8 +13,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from blasgraph.bench.case import Routine, parameters_of
-from blasgraph.bench.probe import Verdict
+from blasgraph.bench.case import RoutineName, parameters_of
+from blasgraph.bench.verify import Verdict
 
 A, B, C = (np.random.default_rng(0).integers(-9, 9, shape).astype(float) for shape in ((7, 5), (5, 3), (7, 3)))
 
@@ -77,7 +77,7 @@ def test_out_of_core(shell):
     np.testing.assert_array_equal(np.load("out.npy"), big @ big)
 
 
-@pytest.mark.parametrize("routine", get_args(Routine))
+@pytest.mark.parametrize("routine", get_args(RoutineName))
 def test_random_inputs(shell, routine):
     flags = {"uplo": "u", "side": "r", "trans": "t", "trans_a": "t", "trans_b": "c", "alpha": "-2", "beta": "0.5"}
     line = " ".join(f"--{name.replace('_', '-')} {flags[name]}" for name in flags if name in parameters_of(routine))
@@ -174,7 +174,7 @@ def test_result_larger_than_any_disk(shell):
 
 
 def test_wrong_result_is_not_written(shell, monkeypatch):
-    monkeypatch.setattr("blasgraph.bench.checked.probe", lambda *_: Verdict(1, 1e-9))
+    monkeypatch.setattr("blasgraph.bench.checked.verify", lambda *_: Verdict(1, 1e-9))
     assert "the result is wrong" in shell.error("run gemm --size 5 -o x.npy")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from blasgraph.bench.case import HERMITIAN, MIRRORED, UPDATES, Case
 from blasgraph.bench.contender import Setting, Trial, UnavailableError, host_trial
-from blasgraph.bench.data import POISON, Arena, Array, Operands, overwrite
+from blasgraph.bench.data import POISON, Array, Operands, RandomOperands, overwrite
 
 
 class Torch:
@@ -18,7 +18,7 @@ class Torch:
             raise UnavailableError("needs PyTorch")
         self.module: Any = import_module("torch")
         self.has_gpu: bool = self.module.cuda.is_available()
-        self._pinned = Arena(self._pin)
+        self._pinned = RandomOperands(self._pin)
 
     def operands(self, case: Case, setting: Setting, ordinary: Operands) -> Operands:
         if setting != "pinned" or not self.has_gpu:

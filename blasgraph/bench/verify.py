@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
         return self.error <= self.tolerance
 
 
-def probe(case: Case, inputs: Mapping[str, Array], result: Array, before: Array | None = None) -> Verdict:
+def verify(case: Case, inputs: Mapping[str, Array], result: Array, before: Array | None = None) -> Verdict:
     """For the operands of `data.randomise`. `before` is what `out` held, and is needed when beta is not zero."""
     alpha, beta = case.keywords.get("alpha", 1), case.keywords.get("beta", 0)
     x = np.random.default_rng(0).choice([-1.0, 1.0], case.n).astype(np.result_type(case.dtype, np.float64))
@@ -61,8 +61,12 @@ class _Factor(NamedTuple):
         return self.array if self.trans == "N" else self.array.T if self.trans == "T" else self.array.T.conj()
 
 
+def times_vector(array: Array, x: Array) -> Array:
+    return _Factor(array) @ x
+
+
 def _apply(array: Array, trans: str, lower: bool | None, x: Array) -> Array:
-    """op(array) x, or with `lower` the same for a strict triangle. einsum widens as it goes, and is no BLAS."""
+    """op(array) x, or with `lower` the same for a strict triangle. einsum widens as it goes, and uses no BLAS."""
     x = x.conj() if trans == "C" else x
 
     def pieces(rows: slice) -> list[tuple[slice, Array]]:

@@ -11,13 +11,13 @@ import pyopencl as cl
 
 from blasgraph.bench.case import Case
 from blasgraph.bench.contender import Contender, Setting, Trial, UnavailableError
-from blasgraph.bench.data import POISON, Arena, Array, overwrite
+from blasgraph.bench.data import POISON, Array, RandomOperands, overwrite
 from blasgraph.bench.peers.clblast import CLBlast
 from blasgraph.bench.peers.cublas import Cublas, CublasXt, likely_block_sizes, load_cublas
 from blasgraph.bench.peers.host import NumPy
 from blasgraph.bench.peers.pytorch import PyTorch, Torch
-from blasgraph.bench.probe import Verdict, probe
-from blasgraph.bench.results import Comparison, Measurement
+from blasgraph.bench.results import CaseResult, Measurement
+from blasgraph.bench.verify import Verdict, verify
 
 Peer = Literal["numpy", "pytorch", "cublas", "cublasxt", "clblast"]
 
@@ -32,7 +32,7 @@ _NOT_FOR = {"cublas": ("ordinary", "new", "pinned"), "cublasxt": ("resident",), 
 _MOST_REPEATS = 2000
 
 
-class Bench:
+class Timer:
     """device: where CLBlast runs.
     repeats: timed calls. By default, as many as fit in `seconds`: at least three, unless one alone takes longer.
     longest_numpy_call: NumPy is skipped where it would take more seconds than this.
@@ -49,7 +49,7 @@ class Bench:
         self.repeats, self.seconds = repeats, seconds
         self.block_sizes: Sequence[int] = ()
         """Those that cuBLASXt tries, if not the likely ones."""
-        self.arena = Arena()
+        self.ordinary = RandomOperands()
         self._peers: dict[Peer, Contender] = {}
         self._openers: dict[Peer, Callable[[], Contender]] = {
             "numpy": lambda: NumPy(longest_numpy_call),
@@ -61,16 +61,16 @@ class Bench:
             "clblast": lambda: CLBlast(device),
         }
 
-    def compare(self, ours: Contender, case: Case, setting: Setting, peers: Sequence[Peer]) -> Comparison:
+    def compare(self, ours: Contender, case: Case, setting: Setting, peers: Sequence[Peer]) -> CaseResult:
         """Peers that make no sense in the setting are left out."""
         mine = self.measure("blasgraph", ours, case, setting)
         others = [self._measure_peer(peer, case, setting) for peer in peers if setting not in _NOT_FOR.get(peer, ())]
-        return Comparison(case.routine, case.dtype.name, case.size, setting, case.flops, mine, others)
+        return CaseResult(case.routine, case.dtype.name, case.size, setting, case.flops, mine, others)
 
     def measure(self, name: str, contender: Contender, case: Case, setting: Setting) -> Measurement:
-        operands = self.arena.operands(case)
+        operands = self.ordinary.operands(case)
         overwrite(operands.out, POISON)
-        check = partial(probe, case, operands.inputs)
+        check = partial(verify, case, operands.inputs)
         found = [self.measure_trial(name, trial, check) for trial in contender.trials(case, setting, operands)]
         return min(found, key=lambda one: (one.status != "ok", one.seconds))
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import blasgraph
-from blasgraph.bench.case import TRIANGULAR, Case, Precision, Routine, parameters_of, parse_size
+from blasgraph.bench.case import TRIANGULAR, Case, Precision, RoutineName, parameters_of, parse_size
 from blasgraph.cli.arrays import load_array
 from blasgraph.cli.inputs import reading
 from blasgraph.cli.options import choose
@@ -17,7 +17,7 @@ from blasgraph.frontend.precision import check_convertible, promoted
 
 
 @dataclass(frozen=True)
-class Call:
+class Request:
     routine: str
     keywords: dict[str, Any]
     precision: str | None
@@ -29,7 +29,7 @@ class Call:
     def parse(
         cls, routine: str, files: Sequence[Path], size: str | None, dtype: str | None, **flags: str | bool | None
     ) -> Self:
-        routine = choose("routine", routine, Routine)
+        routine = choose("routine", routine, RoutineName)
         precision = None if dtype is None else choose("dtype", dtype, Precision)
         keywords = _keywords(routine, {name: value for name, value in flags.items() if value not in (None, False)})
         names = [name for name in parameters_of(routine) if name in ("a", "b")]

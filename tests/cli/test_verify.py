@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from blasgraph.bench import data
-from blasgraph.bench.case import Case, Routine, parameters_of
-from blasgraph.bench.probe import probe
+from blasgraph.bench.case import Case, RoutineName, parameters_of
+from blasgraph.bench.verify import verify
 
 
 def in_full(case, inputs, before):
@@ -36,7 +36,7 @@ def in_full(case, inputs, before):
     return triangle(result + flags["beta"] * before)
 
 
-@pytest.mark.parametrize("routine", get_args(Routine))
+@pytest.mark.parametrize("routine", get_args(RoutineName))
 def test_one_wrong_element_is_noticed(routine, monkeypatch):
     monkeypatch.setattr(data, "_STRIPE_ELEMENTS", 300)
     trans = "NT" if routine.startswith("syr") else "NC" if routine.startswith("her") else "NTC"
@@ -45,11 +45,11 @@ def test_one_wrong_element_is_noticed(routine, monkeypatch):
     choices = {name: values for name, values in choices.items() if name in parameters_of(routine)}
     for values in product(*choices.values()):
         case = Case.of(routine, "complex64", (41, 33, 27), **dict(zip(choices, values, strict=True)))
-        inputs, before = data.Arena().operands(case)
+        inputs, before = data.RandomOperands().operands(case)
         data.randomise("c", before)
         result = in_full(case, {name: x.astype(complex) for name, x in inputs.items()}, before).astype(case.dtype)
-        assert probe(case, inputs, result, before).passed, case
+        assert verify(case, inputs, result, before).passed, case
         spot = (3, 30) if case.keywords.get("uplo") == "upper" else (30, 3)
         for spoiled in result[spot] + 0.05, np.nan, data.POISON:
             result[spot] = spoiled
-            assert not probe(case, inputs, result, before).passed, case
+            assert not verify(case, inputs, result, before).passed, case
