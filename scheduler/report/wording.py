@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from blasgraph.scheduler.analysis.plan import Plan
-from blasgraph.scheduler.analysis.trace import Trace
+from blasgraph.scheduler.analysis.planned import PlannedJob
+from blasgraph.scheduler.analysis.timeline import Timeline
+from blasgraph.scheduler.units import counted, format_flops, format_seconds
 
 
 def printable(text: str) -> str:
@@ -11,37 +12,29 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else "-"
 
 
-def format_flops(count: float, unit: str = "FLOP") -> str:
-    for prefix, size in ("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3):
-        if count >= size:
-            return f"{count / size:.4g} {prefix}{unit}"
-    return f"{count:.0f} {unit}"
+def rate(timeline: Timeline) -> str:
+    return format_flops(timeline.planned.flops / timeline.makespan, "FLOP/s") if timeline.makespan else "-"
 
 
-def rate(trace: Trace) -> str:
-    flops = sum(step.flops for step in trace.plan._schedule.graph.steps)
-    return format_flops(flops / trace.makespan, "FLOP/s") if trace.makespan else "-"
+def time_and_rate(timeline: Timeline) -> str:
+    return f"{format_seconds(timeline.makespan)}, {rate(timeline)}"
 
 
-def origin(trace: Trace) -> str:
-    return "simulated" if trace.simulated else "measured"
+def origin(timeline: Timeline) -> str:
+    return "simulated" if timeline.simulated else "measured"
 
 
-def device_labels(plan: Plan) -> list[str]:
-    return [f"{index}: {printable(name)}" for index, name in enumerate(plan.device_names)]
+def device_labels(planned: PlannedJob) -> list[str]:
+    return [f"{index}: {printable(name)}" for index, name in enumerate(planned.device_names)]
 
 
-def headline(plan: Plan) -> str:
+def headline(planned: PlannedJob) -> str:
     """Such as "20 steps (12 gemm, 8 trsm) on 2 of 4 devices"."""
-    schedule = plan._schedule
+    schedule = planned.schedule
     kinds = Counter(step.kind.name for step in schedule.graph.steps)
     if not kinds:
         return "0 steps"
