@@ -3,6 +3,7 @@
 python benchmarks/pocl_aborts.py --runs 30 --processes 16
 
 Only a PoCL that was built with assertions can abort. Debian's and Ubuntu's are, and conda-forge's is not.
+These runs meet the abort only by chance. tests/kernels/test_ranges.py forces the overlap that causes it.
 """
 
 import argparse

@@ -28,7 +28,7 @@ class Rated(NamedTuple):
 # little slow. The first needs the most registers, and up to 216 of the 227 KiB of local memory that a group can have.
 _HOPPER_PRODUCTS = (
     Rated(Tiling(128, 128, 32, 8, 8, stages=3), 132, 132, 13000),
-    Rated(Tiling(128, 64, 16, 8, 8, stages=3), 79, 68, 6500),
+    Rated(Tiling(128, 64, 16, 8, 8, stages=3), 79, 68, 6000),
     Rated(Tiling(64, 64, 32, 4, 8, stages=3), 40, 37, 3000),
     Rated(Tiling(64, 32, 32, 4, 4, stages=3), 28, 26, 1500),
     Rated(Tiling(32, 32, 32, 2, 4, stages=4), 20, 16, 500),

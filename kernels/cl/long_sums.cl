@@ -5,7 +5,7 @@
 
 #include "numbers.cl"
 
-#define RUN 256  // terms; their own rounding errors stay below 1e-5 in float32
+#define RUN 512  // terms; their own rounding errors stay below 1e-5 in float32
 
 // Float64 has digits to spare, so its products keep their registers.
 #define PRODUCTS_BANK (sizeof(real) == 4)

@@ -62,7 +62,7 @@ KERNEL(ITEMS) void trsm(global const number *data_a, View a, global number *data
             local Stage *stage = current_stage(&ring);
             fill(&ring);
             subtract_sums(stage, first_row, alpha, sums);
-            barrier(CLK_LOCAL_MEM_FENCE);
+            barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // the results replace rows that others have read
             if (col < smaller(TILE_COLS, b.rows - tile.left)) {
                 global number *result = data_b + position(b, tile.left + col, tile.top + first_row);
                 substitute(stage, a, first_row, rows - first_row, col, result, b.col_stride);
