@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import threading
+import weakref
 from contextlib import contextmanager, suppress
 from itertools import count
 
@@ -127,6 +128,18 @@ def test_a_callback_may_wait_for_a_job_on_the_same_device():
             first, second = scheduler.submit(lazy.gemm(shift, x)), scheduler.submit(lazy.gemm(x, shift))
             first.add_done_callback(lambda _: results.set_result(second.result().get()))
         assert_array_equal(results.result(timeout=30), START @ SHIFT)
+
+
+def test_a_dropped_job_is_let_go_at_once_and_still_runs_and_calls_back():
+    called = concurrent.futures.Future()
+    with rig.scheduler() as scheduler:
+        shift, x = on_device(scheduler, SHIFT, START)
+        with stalled_device() as await_launches:
+            dropped = weakref.ref(scheduler.submit(lazy.gemm(shift, shift.T, beta=1, out=x)))
+            scheduler.submit(lazy.gemm(shift, x)).add_done_callback(called.set_result)
+            assert await_launches(2)
+            assert dropped() is None
+        assert_array_equal(called.result(timeout=30).result().get(), SHIFT @ (START + np.eye(8)))
 
 
 def test_a_late_failure_moves_the_jobs_in_flight_to_another_device():

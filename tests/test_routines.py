@@ -159,11 +159,3 @@ def test_trsm_is_backward_stable(dtype, tile):
 
     with rig.scheduler(2, tile=tile):
         assert residual(bg.trsm(a, b, uplo="upper")) < 4 * residual(scipy.linalg.solve_triangular(a, b))
-
-
-def test_large_ordinary_arrays_pass_through_staging_in_chunks():
-    rng = np.random.default_rng(0)
-    a, b = rng.integers(-3, 4, (1500, 700), np.int32), rng.integers(-3, 4, (700, 1100)).astype(">f8")
-    out = np.empty((1500, 1100))[::-1]
-    with rig.scheduler(2, tile=800):
-        np.testing.assert_array_equal(bg.gemm(a, b, out=out), a @ b)

@@ -24,7 +24,6 @@ _SOLVE_SECONDS_PER_ROW = 0.6e-6
 """A solve's leaves run one after the other, however few columns they have. Each also takes the host about as
 long to launch as the device to run."""
 
-
 _LINK_RAMP_BYTES = 16 * MiB
 """Each copy moves this much at half the link's rate. On an H100, that fits tiles of 16 to 240 MiB within a job."""
 
@@ -63,10 +62,10 @@ def staging_seconds(host_copy_gb_s: float, nbytes: float, tiles: float = 1) -> f
 
 
 def chunk_bytes(bytes_moved: int) -> int:
-    """What one thread stages at a time. A job's first and last chunk overlap nothing, and each chunk has to be
+    """What one thread stages at a time. The first and last chunk overlap nothing, and each chunk has to be
     handed over, so the two losses are least at the geometric mean of that overhead and all the bytes.
     """
-    return min(LARGEST_CHUNK_BYTES, max(MiB, math.isqrt(_CHUNK_OVERHEAD * bytes_moved)))
+    return min(LARGEST_CHUNK_BYTES, max(MiB // 2, math.isqrt(_CHUNK_OVERHEAD * bytes_moved)))
 
 
 def lone_chunk_seconds(host_copy_gb_s: float, bytes_moved: int) -> float:

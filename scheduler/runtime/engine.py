@@ -56,7 +56,7 @@ class Engine:
 
     def submit(self, bound: BoundProgram, gates: Sequence[cl.Event] = ()) -> Job:
         submission = self._planned(bound, gates)
-        submission.future = job = Job(submission, self._dispatcher, self.devices)
+        job = Job(submission, self._dispatcher, self.devices)
         submission.may_follow = submission.plan.stays_on_one_device
         with DeferredInterrupts(submission.abort):
             self._dispatcher.submit(submission)

@@ -18,13 +18,18 @@ from blasgraph.scheduler.memory.commands import (
 from blasgraph.scheduler.planning.planner import Schedule
 from blasgraph.scheduler.runtime.devices.device import Device, DeviceFaultError
 from blasgraph.scheduler.runtime.execute.parameters import Enqueue, Parameters
-from blasgraph.scheduler.runtime.storage.staging import SMALL_JOB_BYTES, SMALL_JOB_COMMANDS
+from blasgraph.scheduler.units import MiB
 
 AHEAD_SECONDS, AHEAD_COMMANDS = 0.2, 256
 """How far the host may run ahead of a device. What is enqueued cannot be stopped."""
 
 TIMED_SECONDS = 0.02
 """Work that takes this long tells how fast a device is. Shorter work may fit in a cache."""
+
+_SMALL_JOB_COMMANDS, _SMALL_JOB_BYTES = 24, 4 * MiB
+
+_SMALL_STEP_BYTES = 100 * MiB
+"""A lone step overlaps with nothing anyway, so only the pinned memory that it takes sets a limit."""
 
 Lane = list[tuple[int, int | None]]
 """The commands that one thread enqueues, in order. Each comes with an earlier one that must first finish, if the
@@ -41,9 +46,10 @@ class PreparedCommands:
         self.used_devices = sorted({command.device for command in commands})
         self.has_transfers = any(isinstance(command, Transfer) for command in commands)
         self.uses_storages = self.has_transfers or bool(command_list.borrowed)
-        self.is_small = len(commands) <= SMALL_JOB_COMMANDS and command_list.bytes_moved <= SMALL_JOB_BYTES
-        """Handing over between threads and between queues would cost it more than overlap could save."""
         self.is_one_step = len(schedule.order) <= 1
+        most_bytes = _SMALL_STEP_BYTES if self.is_one_step else _SMALL_JOB_BYTES
+        self.is_small = len(commands) <= _SMALL_JOB_COMMANDS and command_list.bytes_moved <= most_bytes
+        """One thread enqueues it all, since handing over would cost more than overlap could save."""
         uses_callers_buffers = any(layout.location == "device" for layout in schedule.matrices.values())
         self.is_on_one_queue = self.is_small and len(self.used_devices) == 1 and not uses_callers_buffers
         """The queue keeps its commands in order, so they need no wait lists."""

@@ -1,8 +1,8 @@
-"""The two ways to stage transfers: whole and at once for a small job, in chunks on many threads for a large one."""
+"""The two ways to stage transfers: one after the other for a small job, and as a stream of chunks for a large one."""
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 
@@ -18,11 +18,13 @@ from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 from blasgraph.scheduler.runtime.execute.status import CommandStatus
 from blasgraph.scheduler.runtime.execute.transfers import Transfers
 from blasgraph.scheduler.runtime.storage.interface import Array, Storage
-from blasgraph.scheduler.runtime.storage.staging import PLACE_ALIGNMENT, Ring, Staging, StagingSlot
+from blasgraph.scheduler.runtime.storage.staging import COPIERS, Ring, Staging, StagingSlot
+
+_PLACE_ALIGNMENT = 256
 
 
 class SmallTransfers(Transfers):
-    """Each transfer has its own place in its device's staging area, and the job's thread does the copying."""
+    """Each transfer has its own place in its device's staging area, and is one copy for the driver."""
 
     def __init__(
         self,
@@ -40,7 +42,7 @@ class SmallTransfers(Transfers):
         command, staged, wait_for = self._commands[index], self._place(index), self._status.wait_list(index)
         self._await_storage(index)
         self.staging_began[index] = time.perf_counter()
-        self._read(command, command.rect, staged)
+        self._copy_in_chunks(index, staged, partial(self._read, command))
         self._enqueue(index, command.rect, staged, wait_for)
         self._status.mark_issued(index)
 
@@ -49,15 +51,33 @@ class SmallTransfers(Transfers):
         self._enqueue(index, rect, staged, self._status.wait_list(index))
         for earlier in range(index + 1):  # a command that failed has left garbage, which must not reach the storage
             self._status.await_events(earlier)
-        self._write(index, rect, staged)
+        self._copy_in_chunks(index, staged, partial(self._write, index))
         self._status.mark_issued(index)
+
+    def _copy_in_chunks(self, index: int, staged: Array, copy: Callable[[Rect, Array], None]) -> None:
+        """Copier threads help, but call no driver: they would spend more time on the GIL than on copying."""
+        rect, nbytes = self._commands[index].rect, staged.nbytes
+        if nbytes < 2 * chunk_bytes(nbytes):
+            copy(rect, staged)
+            return
+        chunks = _cut(rect, max(chunk_bytes(nbytes), nbytes // COPIERS) // staged.itemsize)
+        own, *others = (partial(copy, chunk, staged[chunk.relative_to(rect).slices]) for chunk in chunks)
+        threads = JobThreads(self._status)
+        try:
+            for chore in others:
+                threads.start(self._staging.copiers, index, chore)
+            own()
+        finally:
+            threads.join()
+        self._status.check()
 
     def _place(self, index: int) -> Array:
         command = self._commands[index]
         self._status.events[index] = []
-        area = self._staging.area(self._prepared.devices[command.device])
+        nbytes = self._prepared.command_list.bytes_moved + len(self._commands) * _PLACE_ALIGNMENT
+        area = self._staging.area(self._prepared.devices[command.device], nbytes)
         staged: Array = np.ndarray(command.rect.shape, command.dtype, area, self._used_bytes)
-        self._used_bytes += staged.nbytes + -staged.nbytes % PLACE_ALIGNMENT
+        self._used_bytes += staged.nbytes + -staged.nbytes % _PLACE_ALIGNMENT
         return staged
 
 
@@ -132,15 +152,11 @@ class RingTransfers(Transfers):
 
     def _chunks(self, index: int, ring: Ring) -> Iterator[tuple[Rect, StagingSlot]]:
         command = self._commands[index]
-        top, bottom, left, right = command.rect
-        elements = self._chunk_bytes // command.dtype.itemsize
-        cols = min(right - left, elements)
-        rows = -(-(bottom - top) // -(-(bottom - top) // (elements // cols)))  # equal chunks, with no sliver at the end
-        corners = list(product(range(top, bottom, rows), range(left, right, cols)))
-        self._chunks_left[index] = len(corners)
-        for row, col in corners:
+        chunks = _cut(command.rect, self._chunk_bytes // command.dtype.itemsize)
+        self._chunks_left[index] = len(chunks)
+        for chunk in chunks:
             self._status.check()
-            yield Rect(row, min(row + rows, bottom), col, min(col + cols, right)), ring.acquire()
+            yield chunk, ring.acquire()
 
     def _finish_chunk(self, indices: Sequence[int]) -> None:
         with self._counting:
@@ -151,3 +167,12 @@ class RingTransfers(Transfers):
 
     def _shaped(self, index: int, chunk: Rect, slot: StagingSlot) -> Array:
         return np.ndarray(chunk.shape, self._commands[index].dtype, slot.memory)
+
+
+def _cut(rect: Rect, elements: int) -> list[Rect]:
+    """Into bands of whole rows, or parts of single rows, with at most so many elements."""
+    top, bottom, left, right = rect
+    cols = min(right - left, elements)
+    rows = -(-(bottom - top) // -(-(bottom - top) // (elements // cols)))  # equal chunks, with no sliver at the end
+    corners = product(range(top, bottom, rows), range(left, right, cols))
+    return [Rect(row, min(row + rows, bottom), col, min(col + cols, right)) for row, col in corners]

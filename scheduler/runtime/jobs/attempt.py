@@ -68,7 +68,7 @@ class Attempt:
 
     def issue(self, variant: Variant, behind: LastEvents | None, advance: Advance | None) -> Execution:
         job, prepared, pools = self.job, variant.prepared, self._resources.pools
-        timed = job.future is not None
+        timed = not job.is_blocking
         if timed:
             job.prepared, job.other_memory = prepared, [0] * len(pools)
             for device in job.devices:
@@ -101,7 +101,7 @@ class Attempt:
     def finish(self) -> None:
         """Once its commands have succeeded."""
         job = self.job
-        if job.future is not None:
+        if job.future:
             job.timestamps = Timestamps(self.execution)
         job.result = job.bound.finish()
         self._storages, self._residents = (), []

@@ -6,11 +6,10 @@ Under the lock, the methods only note what threads should do next. Those chores 
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
 
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.runtime.jobs.gates import GatePoller, waits_for_user_event
@@ -60,7 +59,7 @@ class Dispatcher:
             callback()
         return isinstance(job.error, CancelledError)
 
-    def add_callback(self, job: Submission, callback: Callable[[Any], object]) -> bool:
+    def add_callback(self, job: Submission, callback: Callable[[], object]) -> bool:
         """False if the job has already ended."""
         with self._lock:
             if not job.ended:
@@ -215,10 +214,10 @@ class Dispatcher:
 
     def _hand_over(self, admitted: Iterable[Submission]) -> None:
         for job in admitted:
-            if job.future:
-                self._chores.append(partial(self._take_turn, job))
-            else:
+            if job.is_blocking:
                 job.wake()
+            else:
+                self._chores.append(partial(self._take_turn, job))
 
     def _unblock(self, jobs: Sequence[Submission]) -> None:
         pending = list(jobs)
@@ -246,8 +245,8 @@ class Dispatcher:
     def _settle(self, job: Submission) -> None:
         if self.backlog:
             self.backlog.remove(job)
-        if job.callbacks and job.future:
-            self._callbacks.append(partial(_call_back, job.future, job.callbacks))
+        if job.callbacks:
+            self._callbacks.append(partial(_call_back, job.callbacks))
             job.callbacks = ()
         job.settle()
 
@@ -260,7 +259,7 @@ def _inherited(cause: BaseException | None) -> BaseException:
     return error
 
 
-def _call_back(future: Future[Any], callbacks: Sequence[Callable[[Any], object]]) -> list[Chore]:
+def _call_back(callbacks: Sequence[Callable[[], object]]) -> list[Chore]:
     for callback in callbacks:
-        Future.add_done_callback(future, callback)  # which calls it at once, and logs what it raises
+        callback()
     return []

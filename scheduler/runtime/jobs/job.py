@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyopencl as cl
@@ -28,6 +29,7 @@ class Job(Future[Any]):
     def __init__(self, submission: Submission, dispatcher: Dispatcher, devices: DeviceSet) -> None:
         super().__init__()
         self._submission, self._dispatcher, self._devices = submission, dispatcher, devices
+        submission.report_to(self)
 
     @property
     def plan(self) -> Plan:
@@ -69,8 +71,9 @@ class Job(Future[Any]):
 
     def add_done_callback(self, fn: Callable[["Job"], object]) -> None:
         # The dispatcher ends jobs under its lock, where a callback that waits for another job would hang.
-        if not self._dispatcher.add_callback(self._submission, fn):
-            super().add_done_callback(fn)  # type: ignore[arg-type]
+        call = partial(super().add_done_callback, fn)  # type: ignore[arg-type]  # it logs what `fn` raises
+        if not self._dispatcher.add_callback(self._submission, call):
+            call()
 
     def _await(self, timeout: float | None) -> None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)

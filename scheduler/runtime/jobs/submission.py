@@ -1,5 +1,6 @@
 """A job's state, from when it is submitted until it ends."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from queue import SimpleQueue
@@ -38,10 +39,11 @@ class Submission:
     Most fields start as class attributes, which keeps a small job cheap.
     """
 
-    future: Future[Any] | None = None
-    """None for a blocking call, which runs in its caller's thread, needs no trace, and sleeps on `wakeups`."""
+    is_blocking = True
+    """It runs in its caller's thread, has no future and no trace, and sleeps on `wakeups`."""
     wakeups: "SimpleQueue[None] | None" = None
-    callbacks: Sequence[Callable[[Any], object]] = ()
+    _future: weakref.ref[Future[Any]] | None = None
+    callbacks: Sequence[Callable[[], object]] = ()
 
     waiting_for = 0
     """How many earlier jobs it must still follow."""
@@ -71,6 +73,14 @@ class Submission:
         self.gates = gates
         """The caller's events that it must wait for."""
 
+    @property
+    def future(self) -> Future[Any] | None:
+        """None once the caller has dropped it, as most loops do. Then nobody can ask for a result or a trace."""
+        return self._future() if self._future else None
+
+    def report_to(self, future: Future[Any]) -> None:
+        self._future, self.is_blocking = weakref.ref(future), False
+
     def devices_needed(self) -> Sequence[int]:
         """Those that run its steps, and those with tiles that it must fetch or invalidate."""
         plan = self.plan
@@ -83,8 +93,8 @@ class Submission:
         return sorted(needed)
 
     def begin_turn(self) -> None:
-        if self.future and not self.started:
-            self.future.set_running_or_notify_cancel()
+        if not self.started and (future := self.future):
+            future.set_running_or_notify_cancel()
         self.started = self.has_turn = True
 
     def abort(self) -> None:
@@ -107,9 +117,7 @@ class Submission:
         del self.bound
         if future is None:
             self.wake()
-            return
-        self.future = None
-        if self.error is None:
+        elif self.error is None:
             future.set_result(self.result)
         elif isinstance(self.error, CancelledError):
             Future.cancel(future)

@@ -16,16 +16,10 @@ from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.hook import perform
 from blasgraph.scheduler.runtime.storage.pinned import allocate_pinned
 from blasgraph.scheduler.runtime.threads import WorkerPool
-from blasgraph.scheduler.units import MiB
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 COPIERS = max(2, min(_CORES - 2, 14))
 """One thread copies at a quarter of the memory's speed. Two cores are left to the threads that enqueue."""
-
-SMALL_JOB_COMMANDS, SMALL_JOB_BYTES = 24, 4 * MiB
-"""A job within these has a place for each of its transfers, and needs no ring."""
-
-PLACE_ALIGNMENT = 256
 
 
 @dataclass(eq=False)
@@ -105,11 +99,12 @@ class Staging:
         self.copiers = WorkerPool("copier", COPIERS)
         self._areas: dict[int, NDArray[np.uint8]] = {}
 
-    def area(self, device: Device) -> NDArray[np.uint8]:
-        """For the small job whose turn it is on the device."""
-        if device.index not in self._areas:
-            self._areas[device.index] = _allocate([device], SMALL_JOB_BYTES + SMALL_JOB_COMMANDS * PLACE_ALIGNMENT)
-        return self._areas[device.index]
+    def area(self, device: Device, nbytes: int) -> NDArray[np.uint8]:
+        """For the small job whose turn it is on the device. It grows by doubling, since pinning is slow."""
+        area = self._areas.get(device.index)
+        if area is None or area.size < nbytes:
+            area = self._areas[device.index] = _allocate([device], 1 << nbytes.bit_length())
+        return area
 
     def close(self) -> None:
         self.copiers.close()
