@@ -132,7 +132,8 @@ def test_an_overwritten_subclass_is_returned_as_scipy_returns_it(name, subclass,
         with rig.scheduler(2, tile=tile):
             result = getattr(blas, name)(*arguments[:last], ours, *arguments[last + 1 :], overwrite)
         wanted = getattr(scipy_blas, name)(*arguments[:last], theirs, *arguments[last + 1 :], overwrite)
-        assert (type(result), result is ours) == (type(wanted), wanted is theirs)
+        assert (result is ours) == (wanted is theirs)
+        assert result is ours or type(result) is np.ndarray  # SciPy's own copies differ in type by version
         assert_close(np.asarray(result), np.asarray(wanted), N)
 
 

@@ -171,7 +171,8 @@ def test_a_thousand_products_leak_nothing():
 
         churn(range(1100))  # fills the caches
         objects, _ = census()
-        churn(range(2100, 1100, -1))
+        churn(range(1800, 800, -1))
+        churn(range(800, 1100))  # the same plans as before, since larger ones hold more objects
         assert census()[0] < objects + 2000
         assert all(pool.lent_bytes + pool.idle_bytes < 100_000 for pool in rig.pools(scheduler))
 

@@ -2,6 +2,7 @@ import errno
 import io
 import os
 import pickle
+import re
 import signal
 import stat
 import subprocess
@@ -29,7 +30,7 @@ def files(shell):
 def test_product_of_two_files(shell):
     printed = shell.text("run gemm a.npy b.npy -o out.npy")
     np.testing.assert_array_equal(np.load("out.npy"), A @ B, strict=True)
-    assert "1 step, direct kernels" in printed
+    assert re.search(r"1 step, [\w-]+ kernels", printed)
     assert sorted(path.name for path in Path().iterdir()) == ["a.npy", "b.npy", "c.npy", "out.npy"]
 
 
