@@ -23,7 +23,7 @@ def test_a_split_job_streams_chunks_of_any_type_and_strides():
 
 
 def test_threads_share_the_copying_for_a_lone_step_and_only_the_caller_calls_the_driver():
-    a, out = integers(901, 333).astype(float), np.full((901, 901), 7.0)
+    a, out = integers(901, 601).astype(float), np.full((901, 901), 7.0)
     threads = {"read": set(), "write": set(), "upload": set(), "download": set()}
     with rig.scheduler(tile=1000), rig.before(threads, lambda it: threads[it.name].add(threading.current_thread())):
         bg.syrk(a, uplo="upper", out=out)
@@ -33,7 +33,7 @@ def test_threads_share_the_copying_for_a_lone_step_and_only_the_caller_calls_the
 
 
 def test_a_copier_that_fails_keeps_the_result_from_out():
-    a, out = integers(600, 600).astype(float), np.zeros((600, 600))
+    a, out = integers(750, 750).astype(float), np.zeros((750, 750))
     caller = threading.current_thread()
     with rig.scheduler(tile=1000):
         in_copiers = failing("read", OSError("lost"), lambda _: threading.current_thread() is not caller)
@@ -44,6 +44,6 @@ def test_a_copier_that_fails_keeps_the_result_from_out():
 
 
 def test_a_single_long_row_is_cut_too():
-    row = integers(1, 400_000).astype(float)
-    with rig.scheduler(tile=400_000):
+    row = integers(1, 600_000).astype(float)
+    with rig.scheduler(tile=600_000):
         assert_array_equal(bg.gemm([[2.0]], row), 2 * row)

@@ -29,7 +29,7 @@ _LINK_RAMP_BYTES = 16 * MiB
 
 LARGEST_CHUNK_BYTES = 16 * MiB
 
-_CHUNK_OVERHEAD = MiB // 8
+_CHUNK_OVERHEAD = MiB // 2
 """Handing a chunk over takes about as long as one thread needs to copy this much."""
 
 _THREADS_FOR_FULL_RATE = 6
@@ -65,7 +65,7 @@ def chunk_bytes(bytes_moved: int) -> int:
     """What one thread stages at a time. The first and last chunk overlap nothing, and each chunk has to be
     handed over, so the two losses are least at the geometric mean of that overhead and all the bytes.
     """
-    return min(LARGEST_CHUNK_BYTES, max(MiB // 2, math.isqrt(_CHUNK_OVERHEAD * bytes_moved)))
+    return min(LARGEST_CHUNK_BYTES, max(4 * _CHUNK_OVERHEAD, math.isqrt(_CHUNK_OVERHEAD * bytes_moved)))
 
 
 def lone_chunk_seconds(host_copy_gb_s: float, bytes_moved: int) -> float:
