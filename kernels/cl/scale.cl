@@ -27,6 +27,19 @@ KERNEL(ITEMS) void scale(global const number *data_x, View x, int layers, global
     int across = ceil_div(y.cols, TILE), top = get_group_id(0) / across * TILE, left = get_group_id(0) % across * TILE;
     int rows = smaller(TILE, y.rows - top), cols = smaller(TILE, y.cols - left);
 
+#if ITEMS == 1
+    // A CPU moves whole vectors only in a loop without guards.
+    if (layers == 1 && equals_real(alpha, 1) && equals_real(beta, 0) && x.col_stride == 1 && y.col_stride == 1 &&
+        !x.conjugated && is_plain(y, top, left, TILE, TILE)) {
+        for (int i = top; i < top + TILE; i++) {
+            number row[TILE];
+            UNROLL for (int j = 0; j < TILE; j++) row[j] = data_x[position(x, i, left) + j];
+            UNROLL for (int j = 0; j < TILE; j++) data_y[position(y, i, left) + j] = row[j];
+        }
+        return;
+    }
+#endif
+
     // A column-major X is read down its columns and turned in local memory, so that both sides are coalesced.
     bool turn = !x.row_major;
     EACH_OF(j, turn ? cols : 0, i, rows)
