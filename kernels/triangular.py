@@ -22,13 +22,13 @@ class Triangular:
         self._dtype, self._footprint = compiler.dtype, footprint
         self._products, self._elementwise = products, elementwise
         items, self._leaf = footprint.recipe.items, footprint.recipe.leaf
+        defines = {"ITEMS": items, "LEAF": self._leaf, "PACKS": 0}
         if items == 1:
             file, self._leaf_cols = "leaves_solo.cl", 256 // footprint.itemsize  # eight vectors hide the adds' latency
+            defines["TOGETHER"] = 4 if compiler.device.native_vector_width_float >= 16 else 1  # as registers allow
         else:
             file, self._leaf_cols = "leaves_group.cl", items * _HELD_BY_ITEM // self._leaf
-        defines = {"ITEMS": items, "LEAF": self._leaf, "LEAF_COLS": self._leaf_cols, "STRIP": 16, "PACKS": 0}
-        if items == 1:
-            defines["TOGETHER"] = 4 if compiler.device.native_vector_width_float >= 16 else 1  # as registers allow
+        defines |= {"LEAF_COLS": self._leaf_cols, "STRIP": 16}
         self._trsm_leaves = compiler.kernel(file, "leaves", items, {**defines, "SOLVE": 1})
         self._trmm_leaves = compiler.kernel(file, "leaves", items, {**defines, "SOLVE": 0})
         if footprint.recipe.packing:

@@ -2,8 +2,10 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from blasgraph.bench.case import Case
 from blasgraph.decompose.view import DType
+from blasgraph.scheduler.runtime.threads import DeferredInterrupts
 from blasgraph.scheduler.units import format_bytes
 
 Array = NDArray[Any]
@@ -90,5 +93,11 @@ def by_stripes(work: Callable[[slice], Result], array: Array) -> list[Result]:
     stripes = [slice(start, min(start + height, rows)) for start in range(0, rows, height)]
     if len(stripes) == 1:
         return [work(stripes[0])]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        return list(pool.map(work, stripes))
+    interrupted = threading.Event()
+
+    def attempt(stripe: slice) -> list[Result]:
+        return [] if interrupted.is_set() else [work(stripe)]
+
+    # Ctrl-C inside the pool's own waits can leave their locks broken.
+    with DeferredInterrupts(interrupted.set), ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        return list(chain.from_iterable(pool.map(attempt, stripes)))

@@ -1,9 +1,12 @@
 // trsm (if SOLVE) or trmm on the LEAF x LEAF diagonal blocks of a lower triangular A, for CPUs.
-// One work-item takes one block (dimension 1) and LEAF_COLS columns of B (dimension 0).
+// One work-item takes one block (dimension 1) and LEAF_COLS columns of B (dimension 0). It works on bands of TOGETHER
+// rows, whose sums fit in registers.
 
 #include "leaves.cl"
+#include "prefetch.cl"
 #include "strip.cl"
 
+#define ROWS_AHEAD 12
 #define STRIPS (LEAF_COLS / STRIP)
 #define ELEMENT(row, j) STRIP_ELEMENT((row)[(uint)(j) / STRIP], (uint)(j) % STRIP)
 #define SET_ELEMENT(row, j, x) SET_STRIP_ELEMENT((row)[(uint)(j) / STRIP], (uint)(j) % STRIP, x)
@@ -62,6 +65,7 @@ KERNEL(1) void leaves(LEAF_PARAMETERS) {
     a.offset = position(a, top, top);
     Row x[LEAF];
     for (int i = 0; i < rows; i++) {
+        prefetch_rectangle(data_b, b, top + i + ROWS_AHEAD, left, 1, LEAF_COLS);
         global const number *from = data_b + position(b, top + i, left);
         if (dense) load_row(x[i], from, 1, LEAF_COLS, alpha);
         else load_row(x[i], from, b.col_stride, cols, alpha);

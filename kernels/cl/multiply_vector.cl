@@ -8,6 +8,7 @@
 #define BAND 64
 
 #include "long_sums.cl"
+#include "prefetch.cl"
 #include "store.cl"
 #include "tiles.cl"
 
@@ -25,10 +26,14 @@ typedef union {
     packed_pair pairs[PATCH_ROWS][PATCH_PAIRS];
 } Patch;
 
-INLINE void accumulate(Patch *patch, bool fresh, global const packed_real *a, global const lanes *b, int terms) {
+// Each patch prefetches its share of what comes next: the panel of A below, and the next DEPTH terms of B.
+INLINE void accumulate(Patch *patch, bool fresh, global const packed_real *a, global const lanes *b, int terms,
+                       global const packed_real *next_a, global const packed_real *next_b) {
     lanes sums[PATCH_ROWS * PATCH_VECTORS];
     UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++) sums[e] = 0;
     for (int done = 0; done < terms; done += DEPTH_STEP) {
+        PREFETCH(next_a + done * PATCH_ROWS / ACROSS);
+        PREFETCH(next_b + done * PATCH_COLS / DOWN);
         UNROLL for (int k = 0; k < DEPTH_STEP; k++) {
             UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++)
                 sums[e] = a[e / PATCH_VECTORS] * b[e % PATCH_VECTORS] + sums[e];
@@ -65,13 +70,17 @@ KERNEL(1) void multiply(global const packed_real *a, global const packed_real *b
         for (int down = 0; down * PATCH_ROWS < rows; down++) {
             int top = tile.top + down * PATCH_ROWS, remaining = terms_of_row(factors, top, start) - done;
             global const packed_real *panel_a = a + LEFT_START(factors, top / PATCH_ROWS, c, start + done);
+            global const packed_real *next_a = a + LEFT_START(factors, top / PATCH_ROWS + 1, c, start + done);
             for (int across = 0; remaining > 0 && across * PATCH_COLS < cols * PARTS; across++) {
                 int left = tile.left + across * PATCH_COLS / PARTS;
                 if (c.structure != GENERAL && (c.lower ? left >= top + PATCH_ROWS : top >= left + PATCH_COLS / PARTS))
                     continue;
-                long start_b = RIGHT_START(factors, left * PARTS / PATCH_COLS, c, start + done);
+                global const packed_real *panel_b = b + RIGHT_START(factors, left * PARTS / PATCH_COLS, c, start + done);
                 Patch *patch = &patches[down][across];
-                accumulate(patch, done == 0, panel_a, (global const lanes *)(b + start_b), smaller(DEPTH, remaining));
+                if (remaining <= DEPTH) prefetch_rectangle(data, c, top, left, PATCH_ROWS, PATCH_COLS / PARTS);
+                accumulate(patch, done == 0, panel_a, (global const lanes *)panel_b, smaller(DEPTH, remaining),
+                           next_a + across * (DEPTH * PATCH_ROWS / ACROSS),
+                           panel_b + DEPTH * PATCH_COLS + down * (DEPTH * PATCH_COLS / DOWN));
                 if (PRODUCTS_BANK) bank_patch(&totals[down][across], patch, done + DEPTH, remaining <= DEPTH);
                 if (remaining <= DEPTH) store_patch(data, c, top, left, alpha, beta, patch->pairs);
             }
