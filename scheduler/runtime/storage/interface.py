@@ -29,7 +29,8 @@ class DeviceRows(NamedTuple):
 class Storage(ABC):
     """A row-major matrix. A new kind needs `layout`, `extent_of`, `read` and `write`; the rest is optional.
 
-    Several threads may read and write different rectangles at once.
+    Several threads may read and write different rectangles at once. A caller's data must be a `StridedStorage`,
+    since only those are checked for overlap within a job.
     """
 
     __slots__ = ()
