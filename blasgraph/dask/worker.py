@@ -83,7 +83,7 @@ def _cpu_cores(scheduler: Scheduler) -> int:
 
 
 def _pieces(step: Step, cores: int) -> Iterable[Step]:
-    """A CPU's packed factors count against the worker's memory, so it gets small pieces, and one job for each piece of C."""
+    """A CPU's packed factors count against the worker's memory, so it gets small pieces, each a job of its own."""
     elements = _ELEMENTS_PER_CORE * cores
     side = max(math.isqrt(elements), elements // sorted(step.shape)[1])  # a thin piece may be long
     # C stays for the whole job, so a large C with shallow factors takes the fewest copies for its memory.
