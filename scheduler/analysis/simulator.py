@@ -4,7 +4,6 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate
 from typing import NamedTuple
 
 from blasgraph.decompose.program import Layout
@@ -42,9 +41,12 @@ def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) ->
     demands, leaders = _demands(schedule, commands, machine)
     _add_lone_chunks(demands, cost.lone_chunk_seconds(machine.host_copy_gb_s, command_list.bytes_moved))
     queues: defaultdict[tuple[int, str], deque[int]] = defaultdict(deque)
+    earliest, dispatched = [0.0] * len(commands), 0.0
+    # An upload that shares another's staging is enqueued along with that one.
     for index in sorted(range(len(commands)), key=lambda index: leaders.get(index, index)):
         queues[commands[index].device, commands[index].queue].append(index)
-    earliest = list(accumulate((_dispatch_seconds(schedule, command) for command in commands), initial=0.0))
+        earliest[index] = dispatched
+        dispatched += _dispatch_seconds(schedule, commands[index])
     times: list[tuple[float, float] | None] = [None] * len(commands)
     blocked: defaultdict[int, list[deque[int]]] = defaultdict(list)
     runnable: list[tuple[float, int, deque[int]]] = []
