@@ -10,6 +10,9 @@ from blasgraph.scheduler.units import format_seconds
 _DOMINANT = 0.5
 """A resource that is needed for less of the job than this does not explain its time."""
 
+_NEARLY_ALL = 0.85
+"""A device that computes for less of the job than this also waits for something."""
+
 _UNEVEN = 1.25
 """The busiest device's work over a fair share, from which the shares count as uneven."""
 
@@ -32,6 +35,9 @@ def name_bottleneck(timeline: Timeline) -> str:
         "dispatch": sum(usage.kernels for usage in usages) * cost.DISPATCH_SECONDS,
     }
     greatest = max(needs, key=needs.__getitem__)
+    if greatest == "kernels" and needs["kernels"] < _NEARLY_ALL * total:
+        copies = max("host copy", "link", key=needs.__getitem__)
+        greatest = copies if needs[copies] > bounds.compute else greatest
     limit = greatest if needs[greatest] >= _DOMINANT * total else None
     step_seconds = bounds.compute / max(usage.steps for usage in usages)
     tiny = step_seconds < _TINY_STEP_SECONDS and bounds.compute < _DOMINANT * total
@@ -50,13 +56,15 @@ def name_bottleneck(timeline: Timeline) -> str:
         )
     if limit == "dispatch" or tiny:
         return _overhead(steps, step_seconds)
-    if limit is None:
-        again = "" if timeline.simulated else "run it again if it had to build kernels, "
-        return (
-            f"Waiting limits this job: even the busiest device runs kernels for only {_of(needs['kernels'], total)}, "
-            f"so {again}{_RESIDENT}, keep dependent steps on one device, or overlap copies with a smaller tile."
-        )
-    return _arithmetic(timeline, usages)
+    return _waiting(timeline, needs["kernels"]) if limit is None else _arithmetic(timeline, usages)
+
+
+def _waiting(timeline: Timeline, busy: float) -> str:
+    again = "" if timeline.simulated else "run it again if it had to build kernels, "
+    return (
+        f"Waiting limits this job: even the busiest device runs kernels for only {_of(busy, timeline.makespan)}, "
+        f"so {again}{_RESIDENT}, keep dependent steps on one device, or overlap copies with a smaller tile."
+    )
 
 
 def _overhead(steps: int, step_seconds: float) -> str:
@@ -86,6 +94,8 @@ def _arithmetic(timeline: Timeline, usages: Sequence[Usage]) -> str:
             f"Uneven shares limit this job: device {busiest} computes for {_of(usages[busiest].busy, total)} while "
             'others run out of work, so try another tile, or a policy that weighs speed, such as "earliest-finish".'
         )
+    if usages[busiest].busy < _NEARLY_ALL * total:
+        return _waiting(timeline, usages[busiest].busy)
     return (
         f"Compute limits this job: the busiest device runs kernels for {_of(usages[busiest].busy, total)}, "
         "so the way to go faster is more or faster devices."
