@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -143,6 +144,24 @@ def test_a_resident_triangle_is_left_whole_for_the_kernels_to_split(routine, dty
 def test_devices_share_the_staging_of_a_tile_that_both_need():
     plan = bg.plan(square_op("gemm", 16384, pinned=False), rig.machine(132, 132, 132, 132), tile=2048)
     assert plan.bounds.host_copy == pytest.approx(3 * 8 * 16384**2 / 34e9)
+
+
+def test_an_upload_that_shares_anothers_staging_starts_with_it():
+    a, b = placeholder((40000, 40000)), placeholder((40000, 40000))
+    trace = bg.plan(lazy.syr2k(a, b, uplo="upper"), bg.Machine.bundled("mixed"), tile=2048).simulate()
+    for device in range(3):
+        steps = sorted((span.start, span.end) for span in trace.spans if span.device == device and span.node)
+        assert max(later[0] - earlier[1] for earlier, later in pairwise(steps)) < trace.makespan / 50
+
+
+@pytest.mark.parametrize(
+    ("routine", "n", "pinned", "name"),
+    [("gemm", 65536, False, "h200x8"), ("syrk", 16384, True, "a100x4"), ("trsm", 8192, False, "mixed")],
+)
+def test_the_default_plan_is_as_good_as_the_best_plain_tile(routine, n, pinned, name):
+    op, machine = square_op(routine, n, pinned=pinned), bg.Machine.bundled(name)
+    plain = [bg.plan(op, machine, tile=n // parts).simulate().makespan for parts in (2, 4, 8)]
+    assert bg.plan(op, machine).simulate().makespan <= 1.05 * min(plain)
 
 
 @settings(max_examples=60)

@@ -4,6 +4,7 @@ from functools import partial
 
 from blasgraph.frontend import flags
 from blasgraph.frontend.binding import Binding, Ops
+from blasgraph.scheduler.analysis.trials import best_schedule
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.lowering import lower
 from blasgraph.scheduler.plan_and_trace import Plan
@@ -27,5 +28,5 @@ def plan(
     targets = [Target.modelled(device, limit) for device in machine.devices]
     binding = Binding(ops, None)
     planner = Planner(machine, targets, flags.check_policy(policy), flags.check_tile(tile))
-    schedule = planner.schedule(binding.program, binding.scalars)
+    schedule = best_schedule(planner, binding.program, binding.scalars)
     return Plan(schedule, binding.scalars, partial(lower, schedule, {}), lambda: machine)

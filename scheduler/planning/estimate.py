@@ -76,13 +76,17 @@ def estimate_seconds(
     lead, share = team[0], max(1, dealt[0]) / pieces
     m, n, k = map(min, step.shape, tile)
     tile_bytes = step.dtype.itemsize * max(1, m * n, m * k, k * n)
-    uploaded, downloaded, staged, streams = _traffic(step, tile, team, matrices, share, deep)
+    uploaded, downloaded, staged, streams = _traffic(call, tile, team, matrices, share, deep)
 
     alone = sum(_arithmetic_seconds(part, tile, lead) for part in call.steps)
     slowdown = max(count * rates[0] / rate for count, rate in zip(dealt, rates, strict=True)) / pieces
     arithmetic, one_step = alone * slowdown, alone / steps
     carried = max(uploaded, downloaded)
     link = link_seconds(lead.model, carried, carried / tile_bytes)
+    if (narrowest := min(team, key=lambda target: target.model.link_gb_s)).model.link_gb_s < lead.model.link_gb_s:
+        its_share = max(1, dealt[team.index(narrowest)]) / pieces
+        carried_there = max(_traffic(call, tile, team, matrices, its_share, deep)[:2])
+        link = max(link, link_seconds(narrowest.model, carried_there, carried_there / tile_bytes))
     staging = staging_seconds(host_copy_gb_s, staged, staged / tile_bytes)
     dispatch = DISPATCH_SECONDS * (steps + (2 * uploaded + downloaded) / share / tile_bytes)  # uploads are packed too
     # The last step's leaves are launched while it runs, so `one_step` already counts them.
@@ -107,8 +111,9 @@ def estimate_seconds(
 
 
 def _traffic(
-    step: Step, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], share: float, deep: bool
+    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], share: float, deep: bool
 ) -> _Traffic:
+    step = call.steps[0]
     lead, itemsize = team[0], step.dtype.itemsize
 
     def moves(view: View) -> bool:
@@ -124,6 +129,9 @@ def _traffic(
 
     result = matrices[step.c.matrix]
     wanted = _fractions_wanted(step, share, deep)
+    for later in call.steps[1:]:  # syr2k reads each factor a second time, the other way round
+        fractions = _fractions_wanted(later, share, deep)
+        wanted |= {factor: fractions[factor] for factor in later.inputs}
     inputs = {(view.matrix, view.rect): view for view in wanted if moves(view)}
     outputs = [step.c] if result.location in ("host", "pinned") and moves(step.c) else []
     uploaded = itemsize * sum(

@@ -37,6 +37,8 @@ class Schedule:
     """The bytes that its largest step needs."""
     alternatives: tuple[int, ...]
     """If it runs on one device, all the devices that could take it instead."""
+    divisions: Sequence[Division]
+    """One for each call."""
 
     @cached_property
     def team(self) -> frozenset[int]:
@@ -51,13 +53,18 @@ class Planner:
     policy: policies.Policy
     tile: int | None
 
-    def schedule(self, program: Program, scalars: Scalars, only: int | None = None) -> Schedule:
-        """Plan the program on all the devices, or on `only` one. Scalars matter only to a caller's own policy."""
+    def schedule(
+        self, program: Program, scalars: Scalars, only: int | None = None, divisions: Sequence[Division] = ()
+    ) -> Schedule:
+        """Plan the program on all the devices, or on `only` one. Scalars matter only to a caller's own policy.
+
+        Without `divisions`, each call gets the one that is estimated to be the fastest.
+        """
         calls, matrices = resolve(program)
-        weighed = _weigh_by_compute_units(self.targets) if self.policy == "compute-units" else self.targets
-        tiler = Tiler(weighed, matrices, self.machine.host_copy_gb_s, self.tile)
+        tiler = self._tiler(matrices)
+        weighed = tiler.targets
         capable = [self._capable_devices(call, only) for call in calls]
-        divisions = [
+        divisions = divisions or [
             tiler.choose(call, devices, whole_team=callable(self.policy))
             for call, devices in zip(calls, capable, strict=True)
         ]
@@ -85,7 +92,19 @@ class Planner:
             seconds=sum(division.seconds for division in divisions),
             least_memory=self._check_memory(graph, placement),
             alternatives=tuple(sorted(alternatives)) if len(set(placement)) == 1 else (),
+            divisions=divisions,
         )
+
+    def rivals(self, schedule: Schedule, only: int | None) -> list[Division]:
+        """Other divisions for a schedule of one call, likeliest first. A caller's own tile or policy has none."""
+        if self.tile is not None or callable(self.policy):
+            return []
+        (call,), matrices = resolve(schedule.program)
+        return self._tiler(matrices).rivals(call, self._capable_devices(call, only), schedule.divisions[0])
+
+    def _tiler(self, matrices: dict[str, Layout]) -> Tiler:
+        weighed = _weigh_by_compute_units(self.targets) if self.policy == "compute-units" else self.targets
+        return Tiler(weighed, matrices, self.machine.host_copy_gb_s, self.tile)
 
     def _capable_devices(self, call: Call, only: int | None) -> list[int]:
         dtype = call.steps[0].dtype

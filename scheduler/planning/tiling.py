@@ -10,7 +10,7 @@ from blasgraph.decompose.kinds import GEMM
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, step_seconds
-from blasgraph.scheduler.planning.estimate import estimate_seconds
+from blasgraph.scheduler.planning.estimate import count_chains, estimate_seconds
 from blasgraph.scheduler.planning.targets import Target
 
 _SIDES = [side for power in range(14, 3, -1) for side in (3 << (power - 1), 1 << power)][1:]
@@ -27,6 +27,11 @@ _TILES_WHEN_STREAMING = 30
 
 _WORTHWHILE_GAIN = 1.04
 """A larger team must promise to be this much faster. A CPU beside a GPU would only slow the staging threads."""
+
+_ESTIMATE_ERROR = 1.7
+"""A division whose estimate is up to this many times another's may yet be the faster."""
+
+_RIVAL_TILES = 3
 
 
 class Division(NamedTuple):
@@ -57,8 +62,7 @@ class Tiler(NamedTuple):
 
     def choose(self, call: Call, devices: Sequence[int], *, whole_team: bool) -> Division:
         """The caller's tile on all `devices`; or else the best tile, on as few of them as do the call justice."""
-        dtype = call.steps[0].dtype
-        ranked = tuple(sorted(devices, key=lambda device: -self.targets[device].model.rate(dtype)))
+        ranked = self._fastest_first(call, devices)
         if self.tile is not None:
             return self._estimate(call, self._within_largest_buffer(call, self.tile, ranked), ranked)
         if not whole_team and _is_trifling(call.steps[0], self.targets[ranked[0]]):
@@ -69,8 +73,29 @@ class Tiler(NamedTuple):
         chosen = next(option for option in options if option.seconds <= quickest * _WORTHWHILE_GAIN)
         return self._shrunk_to_fit(call, chosen)
 
+    def rivals(self, call: Call, devices: Sequence[int], chosen: Division) -> list[Division]:
+        """Square tiles that the estimate is too rough to rule out, the likeliest first.
+
+        They come on all the devices, and then on fewer where that shares out their chains evenly.
+        """
+        step, team = call.steps[0], self._fastest_first(call, devices)
+        tiles = dict.fromkeys(_square_tile(step, side) for side in _SIDES if side.bit_count() == 1)
+        options = [self._estimate(call, tile, team) for tile in tiles if (tile, team) != (chosen.tile, chosen.team)]
+        likely = [
+            option
+            for option in sorted(options, key=lambda option: option.seconds)
+            if option.seconds <= _ESTIMATE_ERROR * chosen.seconds
+            and all(_suits(step, option.tile, self.targets[d]) and self.fits(call, option.tile, d) for d in team)
+        ][:_RIVAL_TILES]
+        even = {option.tile: _evenly_loaded(team, count_chains(step, option.tile)) for option in likely}
+        return likely + [self._estimate(call, tile, few) for tile, few in even.items() if 1 < len(few) < len(team)]
+
     def fits(self, call: Call, tile: Shape, device: int) -> bool:
         return all(map(self.targets[device].holds, largest_steps(call, tile)))
+
+    def _fastest_first(self, call: Call, devices: Sequence[int]) -> tuple[int, ...]:
+        dtype = call.steps[0].dtype
+        return tuple(sorted(devices, key=lambda device: -self.targets[device].model.rate(dtype)))
 
     def _best_tile(self, call: Call, team: tuple[int, ...]) -> Division:
         step = call.steps[0]
@@ -103,6 +128,10 @@ def _team_sizes(devices: int) -> list[int]:
     return [size for size in range(1, devices + 1) if size <= 8 or size.bit_count() == 1 or size == devices]
 
 
+def _evenly_loaded(team: tuple[int, ...], chains: int) -> tuple[int, ...]:
+    return team[: max(size for size in range(1, len(team) + 1) if chains % size == 0)]
+
+
 def _smaller_tiles(step: Step, tile: Shape) -> Iterator[Shape]:
     return (smaller for side in _SIDES if _volume(smaller := _even_tile(step, side)) < _volume(tile))
 
@@ -119,6 +148,11 @@ def _even_tile(step: Step, side: int) -> Shape:
     for axis in {0, 1, 2} - tied:
         sizes[axis] = min(lengths[axis], side * side // max(sizes[axis - 1], sizes[axis - 2]))
     m, n, k = map(_evened, lengths, sizes)
+    return m, n, k
+
+
+def _square_tile(step: Step, side: int) -> Shape:
+    m, n, k = (min(length, side) for length in _whole_tile(step))
     return m, n, k
 
 

@@ -33,6 +33,28 @@ def test_the_bottleneck_is_named(limit):
     assert LIMITS[limit]().simulate().bottleneck.startswith(f"{limit} limit")
 
 
+@pytest.mark.parametrize(("link_gb_s", "limit"), [(24, "The links"), (32, "Waiting"), (400, "Compute")])
+def test_compute_is_named_only_where_a_device_hardly_waits(link_gb_s, limit):
+    triangle, b = bg.placeholder((16384, 16384), pinned=True), bg.placeholder((16384, 8192), pinned=True)
+    machine = jobs.machine(2, link_gb_s=link_gb_s, tflops_per_unit=0.12)
+    plan = bg.plan(bg.lazy.trsm(triangle, b, uplo="lower", out=b), machine, tile=4096)
+    trace = plan.simulate()
+    busy = sum(span.end - span.start for span in trace.spans if span.device == 0 and span.node is not None)
+    assert busy > max(plan.bounds.link, trace.makespan / 2), "kernels take longest in every case"
+    assert trace.bottleneck.startswith(f"{limit} limit")
+
+
+def test_a_scheduler_chooses_the_tile_that_a_plan_for_its_machine_has(monkeypatch):
+    machine = bg.Machine.bundled("a100x4")
+    for name in "machine", "guessed_machine":
+        monkeypatch.setattr(DeviceSet, name, lambda _: machine)
+    op = bg.lazy.gemm(bg.placeholder((8192, 8192)), bg.placeholder((8192, 8192)))
+    with rig.scheduler(4, policy="throughput", memory_limit="2 GiB") as scheduler:
+        plans = scheduler.plan(op), bg.plan(op, machine, memory_limit="2 GiB")
+        real, modelled = (list(plan.graph.nodes(data="flops")) for plan in plans)
+    assert real == modelled
+
+
 def test_the_host_copy_comes_with_both_remedies():
     sentence = LIMITS["The host copy"]().simulate().bottleneck
     assert "pinned" in sentence

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from blasgraph.decompose.program import Program, accesses
 from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.step import Scalars
+from blasgraph.scheduler.analysis.trials import best_schedule
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.planning.planner import Planner, Schedule
 from blasgraph.scheduler.planning.policies import Policy
@@ -94,7 +95,7 @@ class Plans:
                 raise DeviceError(f"no device is left: {'; '.join(dict.fromkeys(reasons))}")
             try:
                 planner = self._new_planner(usable, limits) if limits else self._usual_planner(usable)
-                plan = CachedPlan(planner.schedule(program, scalars, only if only in usable else None))
+                plan = CachedPlan(best_schedule(planner, program, scalars, only if only in usable else None))
             except DeviceFaultError as fault:
                 devices.note_fault(fault)
                 if fault.out_of_memory:
