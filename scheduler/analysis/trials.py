@@ -31,7 +31,9 @@ def best_schedule(planner: Planner, program: Program, scalars: Scalars, only: in
     """The planner's schedule, or one with another tile that is clearly faster in simulation."""
     best = planner.schedule(program, scalars, only)
     allowance = min(_SHARE_OF_THE_JOB * best.seconds, _MOST_SECONDS)
-    if _trial_seconds(len(best.order)) > allowance or not _is_predictable(planner, best):
+    if allowance < _TRIAL_SECONDS or _trial_seconds(len(best.order)) > _MOST_SECONDS:
+        return best
+    if not _is_predictable(planner, best):
         return best
     (call,), _ = resolve(program)
     rivals = list(_affordable(call, planner.rivals(best, only), allowance))
