@@ -36,7 +36,7 @@ def best_schedule(planner: Planner, program: Program, scalars: Scalars, only: in
     if not _is_predictable(planner, best):
         return best
     (call,), _ = resolve(program)
-    rivals = list(_affordable(call, planner.rivals(best, only), allowance))
+    rivals = list(_affordable(call, planner.rivals(call, best, only), allowance))
     if not rivals:
         return best
     seconds, least = _simulated(best, planner.machine)

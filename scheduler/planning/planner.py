@@ -31,14 +31,17 @@ class Schedule:
     devices: list[int]
     order: list[int]
     targets: Sequence[Target]
-    seconds: float
-    """A rough estimate."""
     least_memory: int
     """The bytes that its largest step needs."""
     alternatives: tuple[int, ...]
     """If it runs on one device, all the devices that could take it instead."""
     divisions: Sequence[Division]
     """One for each call."""
+
+    @cached_property
+    def seconds(self) -> float:
+        """A rough estimate."""
+        return sum(division.seconds for division in self.divisions)
 
     @cached_property
     def team(self) -> frozenset[int]:
@@ -89,18 +92,16 @@ class Planner:
             placement,
             order_steps(graph, groups, placement, self.targets),
             self.targets,
-            seconds=sum(division.seconds for division in divisions),
             least_memory=self._check_memory(graph, placement),
             alternatives=tuple(sorted(alternatives)) if len(set(placement)) == 1 else (),
             divisions=divisions,
         )
 
-    def rivals(self, schedule: Schedule, only: int | None) -> list[Division]:
-        """Other divisions for a schedule of one call, likeliest first. A caller's own tile or policy has none."""
+    def rivals(self, call: Call, schedule: Schedule, only: int | None) -> list[Division]:
+        """Other divisions for a schedule's only call, likeliest first. A caller's own tile or policy has none."""
         if self.tile is not None or callable(self.policy):
             return []
-        (call,), matrices = resolve(schedule.program)
-        return self._tiler(matrices).rivals(call, self._capable_devices(call, only), schedule.divisions[0])
+        return self._tiler(schedule.matrices).rivals(call, self._capable_devices(call, only), schedule.divisions[0])
 
     def _tiler(self, matrices: dict[str, Layout]) -> Tiler:
         weighed = _weigh_by_compute_units(self.targets) if self.policy == "compute-units" else self.targets

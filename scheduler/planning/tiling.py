@@ -1,7 +1,7 @@
 """How finely to cut a call, and how many devices to give it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from blasgraph.decompose.calls import Call
@@ -81,12 +81,13 @@ class Tiler(NamedTuple):
         step, team = call.steps[0], self._fastest_first(call, devices)
         tiles = dict.fromkeys(_square_tile(step, side) for side in _SIDES if side.bit_count() == 1)
         options = [self._estimate(call, tile, team) for tile in tiles if (tile, team) != (chosen.tile, chosen.team)]
-        likely = [
+        possible = (
             option
             for option in sorted(options, key=lambda option: option.seconds)
             if option.seconds <= _ESTIMATE_ERROR * chosen.seconds
             and all(_suits(step, option.tile, self.targets[d]) and self.fits(call, option.tile, d) for d in team)
-        ][:_RIVAL_TILES]
+        )
+        likely = list(islice(possible, _RIVAL_TILES))
         even = {option.tile: _evenly_loaded(team, count_chains(step, option.tile)) for option in likely}
         return likely + [self._estimate(call, tile, few) for tile, few in even.items() if 1 < len(few) < len(team)]
 
