@@ -93,8 +93,10 @@ KERNEL(ITEMS) void reduce(global const number *data_x, View x, int sharer_bits, 
     EACH_LANE totals[own] = runs[own] = (Partial)NEUTRAL;
     long gap = sharers * x.col_stride;
     int done = 0;
+
+    // Whole batches come first, in a loop without bounds checks. Only there does a CPU move whole vectors, and only
+    // there does NVIDIA's assembler start all the loads of a batch before it waits for the first.
 #if ITEMS == 1
-    // A CPU moves whole vectors only in a loop without guards.
     bool along_a_row = x.row_major && sharers == LANES && x.col_stride == 1;
     bool down_a_column = !x.row_major && sharers == 1 && x.row_stride == 1 && LANES <= x.rows - top;
     for (; (along_a_row || down_a_column) && BATCH * sharers <= cols - done; done += BATCH * sharers) {
@@ -105,10 +107,18 @@ KERNEL(ITEMS) void reduce(global const number *data_x, View x, int sharer_bits, 
             take(batch, totals + own, runs + own);
         }
     }
+#else
+    EACH_LANE {
+        global const number *next = data_x + position(x, smaller(ROW, x.rows - 1), left + SHARE);
+        _Pragma("unroll 1") for (; BATCH * sharers <= cols - done; done += BATCH * sharers) {
+            number batch[BATCH];
+            UNROLL for (int b = 0; b < BATCH; b++, next += gap) batch[b] = *next;
+            take(batch, totals + own, runs + own);
+        }
+    }
 #endif
     for (; done < cols; done += BATCH * sharers)
         EACH_LANE if (ROW < x.rows) {
-            // The loads come first, since only with so many under way is the memory kept busy.
             long first = position(x, ROW, left + done + SHARE);
             number batch[BATCH];
             UNROLL for (int b = 0; b < BATCH; b++)
