@@ -15,6 +15,7 @@ from blasgraph.frontend import dlpack
 from blasgraph.frontend.scheduler import engine_of
 from blasgraph.frontend.tensors import cuda_view
 from blasgraph.scheduler.runtime.devices import cuda_bridge
+from blasgraph.scheduler.runtime.execute import transfers
 from tests import rig
 from tests.fake_tensors import OldTensor, Tensor, TorchTensor, fake_torch
 
@@ -29,11 +30,13 @@ VIEWS = {
 }
 
 
-@pytest.fixture(params=["mailbox", "host"])
+@pytest.fixture(params=["mailbox", "shared tiles", "host"])
 def route(request, cuda, monkeypatch):
     """Whether the scheduler's devices can share memory with CUDA."""
     if request.param == "host":
         monkeypatch.setattr(cuda_bridge, "can_import_memory", lambda handle: False)
+    if request.param == "shared tiles":
+        monkeypatch.setattr(transfers, "FEWEST_SHARED_BYTES", 1)
     return request.param
 
 
@@ -51,7 +54,7 @@ def test_any_strides_are_read_and_written(cuda, route, poisoned, view):
     with rig.scheduler(2, tile=7) as scheduler:
         trace = scheduler.submit(bg.lazy.gemm(a.view(view), Tensor.of(cuda, B), beta=2, out=out.view(view))).trace
     assert_array_equal(out.values, expected)
-    assert (trace.bytes_uploaded + trace.bytes_downloaded == 0) == (route == "mailbox")
+    assert (trace.bytes_uploaded + trace.bytes_downloaded == 0) == (route != "host")
 
 
 @pytest.mark.parametrize("kind", [Tensor, OldTensor])
@@ -120,7 +123,7 @@ def test_out_is_written_after_the_callers_work_on_it(cuda):
     assert seen == [144]
 
 
-def test_jobs_on_one_tensor_run_in_order_and_out_may_overlap_a_factor(cuda, jittery):
+def test_jobs_on_one_tensor_run_in_order_and_out_may_overlap_a_factor(cuda, route, jittery):
     x, expected = Tensor.of(cuda, A), A.copy()
     top, bottom = x.view(lambda x: x[:8]), x.view(lambda x: x[4:])
     with rig.scheduler(2, tile=5) as scheduler:
@@ -138,6 +141,34 @@ def test_a_tile_larger_than_the_mailbox_goes_in_chunks(cuda):
         assert cuda.held["addresses"] == 2 * 2**20
     assert_array_equal(out.values, values)
     assert cuda.held["addresses"] == cuda.held["allocations"] == cuda.held["pushed"] == 0
+
+
+@pytest.mark.parametrize("route", ["shared tiles"], indirect=True)
+def test_shared_tiles_need_no_second_copy_and_are_reused_and_freed(cuda, route):
+    a, copies = Tensor.of(cuda, A), []
+    with rig.scheduler(tile=7) as scheduler:
+        with rig.before(["copy"], copies.append):
+            bg.gemm(a, a.view(np.transpose))
+            allocated = cuda.calls["cuMemCreate"]
+            job = scheduler.submit(bg.lazy.gemm(a, a.view(np.transpose)))
+            assert_array_equal(job.result().values, A @ A.T)
+        assert (copies, cuda.calls["cuMemCreate"]) == ([], allocated)
+        assert all(span.end > span.start for span in job.trace.spans if span.kind == "copy")
+        assert "copy" in {span.kind for span in job.trace.spans}
+        cuda.fails = lambda name: name == "cuMemCreate"
+        assert_array_equal(bg.gemm(a.view(lambda x: x[:3]), B).values, A[:3] @ B)
+        assert rig.pools(scheduler)[0].lent_bytes == 0
+    assert cuda.held["allocations"] == 0
+
+
+@pytest.mark.parametrize("route", ["shared tiles"], indirect=True)
+def test_tiles_that_a_matrix_keeps_or_that_make_room_outlive_no_shared_memory(cuda, route, poisoned):
+    values = np.random.default_rng(1).integers(-9, 10, (150, 150)).astype(float)
+    a = Tensor.of(cuda, values)
+    with rig.scheduler(memory_limit="300 KiB", tile=40) as scheduler:
+        square = bg.gemm(scheduler.put(a), a)
+        assert_array_equal(bg.gemm(square, a, out=Tensor.of(cuda, values)).values, values @ values @ values)
+    assert cuda.held["allocations"] == 0
 
 
 def test_a_mailbox_that_cannot_grow_still_serves(cuda):

@@ -92,6 +92,16 @@ def test_a_tensor_that_a_long_kernel_on_a_side_stream_is_still_writing(torch, de
         assert_array_equal(values_of(bg.gemm(a, B)), A @ B)
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_large_tensors_whose_tiles_cuda_fills_itself(torch, device):
+    for _ in range(3):  # the same tiles, with other values
+        a, b = torch.randint(-9, 10, (2, 3001, 3001), dtype=torch.float64, device=device)
+        assert torch.equal(bg.gemm(a, b), a @ b)
+        out = torch.ones_like(a)
+        bg.gemm(a.float(), b[:, 1:], beta=1, out=out[:, 1:])
+        assert torch.equal(out[:, 1:], a @ b[:, 1:] + 1)
+
+
 def test_the_manuals_sample(torch):
     """Its fence keeps it from `test_docs.py`, which must pass without PyTorch."""
     page, names = (rig.ROOT / "docs" / "data.md").read_text(encoding="utf-8"), {}

@@ -3,7 +3,7 @@
 Within a device a dependency is an event in a wait list, so the host runs ahead and kernels follow back to back.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from time import perf_counter
@@ -51,6 +51,8 @@ class Execution:
     exchanges_directly = False
     """Its exchanges go from device to device, not through the host."""
     _exchanges: Exchanges | None = None
+    _shared: Container[int] = ()
+    """The buffers that CUDA should see too."""
 
     def __init__(
         self, prepared: PreparedCommands, resources: Resources, values: Values, timed: bool, advance: Advance | None
@@ -67,6 +69,7 @@ class Execution:
         if prepared.has_transfers:
             context = prepared, storages, self._queues, self.values, self.status, self._resources.staging
             self.transfers = RingTransfers(*context, threads) if threads else SmallTransfers(*context)
+            self._shared = self.transfers.choose_shared_tiles(self._resources.pools)
         if prepared.receives:
             carrier = self._resources.staging.carriers.open(prepared.routes, prepared.largest_send)
             self._exchanges = Exchanges(prepared, self._queues, self.values, self.status, carrier)
@@ -189,7 +192,8 @@ class Execution:
         for number, device, nbytes in self.prepared.buffers_after.get(release, ()):
             if values[number] is None:
                 try:
-                    values[number] = pools[device].take(nbytes)
+                    pool = pools[device]
+                    values[number] = pool.take_shared(nbytes) if number in self._shared else pool.take(nbytes)
                 except cl.Error as error:
                     self.status.stop(self.prepared.allocation_fault(device, error, release or 0))
                     return

@@ -47,7 +47,7 @@ class Timestamps:
         first = min([*(stamp[0] for stamp in stamps if stamp), *self._staging_began.values()], default=0.0)
         for index, (command, stamp) in enumerate(zip(self._commands, stamps, strict=True)):
             ready = max((times[earlier][1] for earlier in command.after), default=first)
-            start, end = stamp or (ready, ready)
+            start, end = stamp or (max(ready, self._staging_began.get(index, ready)),) * 2  # CUDA's copies have none
             queue = command.device, command.queue
             if index in self._staging_began:  # the host copies ahead, which shows only where nothing else was awaited
                 start = min(start, max(self._staging_began[index], ready, queue_ends[queue]))

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from blasgraph.decompose.rect import Rect
-from blasgraph.scheduler.memory.commands import Download, Transfer, Triangle, Upload
+from blasgraph.scheduler.memory.commands import Download, Release, Transfer, Triangle, Upload
 from blasgraph.scheduler.runtime.execute.parameters import Values
 from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 from blasgraph.scheduler.runtime.execute.status import CommandStatus, StoppedError
@@ -19,6 +19,8 @@ from blasgraph.scheduler.runtime.storage import copies
 from blasgraph.scheduler.runtime.storage.chunks import cut_into_chunks
 from blasgraph.scheduler.runtime.storage.copies import Events, Rows
 from blasgraph.scheduler.runtime.storage.interface import Array, DeviceRows, Mask, Storage
+from blasgraph.scheduler.runtime.storage.pool import BufferPool
+from blasgraph.scheduler.runtime.storage.shared_tile import FEWEST_SHARED_BYTES
 from blasgraph.scheduler.runtime.storage.staging import Staging
 
 _UPLOADS_AHEAD = 2
@@ -27,6 +29,8 @@ _UPLOADS_AHEAD = 2
 
 class Transfers:
     """A subclass says where staged data goes, and which threads copy it."""
+
+    _pools: Sequence[BufferPool]
 
     def __init__(
         self,
@@ -46,6 +50,21 @@ class Transfers:
         """The host's clock before it copied a staged upload, and after it copied a staged download."""
         self.on_device: dict[int, cl.CommandQueue] = {}
         """The transfers that never left a device, and the queues that they went through."""
+
+    def choose_shared_tiles(self, pools: Sequence[BufferPool]) -> set[int]:
+        """Call it before `issue`. They are the large tiles of CUDA arrays that go back to a pool when the job ends."""
+        self._pools, command_list, chosen = pools, self._prepared.command_list, set[int]()
+        if self._prepared.is_on_one_queue:  # it has no caller's array on a device
+            return chosen
+        for command in command_list.commands:
+            if isinstance(command, Upload | Download) and command.nbytes >= FEWEST_SHARED_BYTES:
+                array = self._storages[command.matrix].in_cuda(command.rect, isinstance(command, Download))
+                if array is not None and self._staging.cuda_mailboxes[command.device].serves(array.gpu):
+                    chosen.add(command.tile.buffer)
+        if chosen:
+            chosen -= {number for tiles in command_list.kept.values() for _, number in tiles}
+            chosen -= {command.buffer for command in command_list.commands if isinstance(command, Release)}
+        return chosen
 
     def issue(self, index: int) -> None:
         command = self._commands[index]
@@ -117,11 +136,12 @@ class Transfers:
         status.check()
         self.on_device[index] = queue
         status.started[index] = time.perf_counter()
-        status.events[index] = mailbox.carry(array, self._rows(command, command.rect), command.dtype, queue, up=up)
-        if up:
-            self.staging_began[index] = status.started[index]
+        rows = self._rows(command, command.rect)
+        if tile := self._pools[command.device].shared_tile(rows.buffer):
+            tile.copy(array, rows, command.dtype, up=up)
         else:
-            self.staging_ended[index] = time.perf_counter()
+            status.events[index] = mailbox.carry(array, rows, command.dtype, queue, up=up)
+        self.staging_began[index], self.staging_ended[index] = status.started[index], time.perf_counter()
         status.mark_issued(index)
         return True
 
