@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 
 import blasgraph as bg
 from blasgraph import lazy, placeholder
+from blasgraph.frontend.scheduler import engine_of
+from blasgraph.scheduler.plan_and_trace import planned_job_of
+from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 from tests import rig
 from tests.test_scheduling import shares, square_op
 
@@ -146,3 +149,12 @@ def test_throughput_counts_what_residues_gain_on_only_some_devices():
     op, mixed = square_op("gemm", 32768), bg.Machine.bundled("mixed")
     native, auto = (shares(bg.plan(op, mixed, tile=4096, arithmetic=name))[0] for name in ("native", "auto"))
     assert auto > native + 0.1
+
+
+def test_each_device_has_its_own_thread_in_a_long_job_of_few_commands():
+    """One thread would wait for the first device's step before it enqueued the second's."""
+    planned = planned_job_of(bg.plan(2 * lazy.array(placeholder((50000, 50000), resident=True)), rig.machine(132, 132)))
+    with rig.scheduler(2) as scheduler:
+        prepared = PreparedCommands(planned.schedule, planned.command_list, engine_of(scheduler).resources.devices)
+    assert len(prepared.commands) < 10
+    assert sorted([*{prepared.commands[index].device for index, _ in lane}] for lane in prepared.lanes) == [[0], [1]]

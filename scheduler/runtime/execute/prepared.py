@@ -32,6 +32,9 @@ TIMED_SECONDS = 0.02
 
 _SMALL_JOB_COMMANDS, _SMALL_JOB_BYTES = 24, 4 * MiB
 
+_SMALL_TEAM_SECONDS = 0.002
+"""A thread that serves several devices holds up all of them whenever it waits for one. Only short work can bear it."""
+
 _SMALL_STEP_BYTES = 100 * MiB
 """A lone step overlaps with nothing anyway, so only the pinned memory that it takes sets a limit."""
 
@@ -62,7 +65,10 @@ class PreparedCommands:
         most_bytes = _SMALL_STEP_BYTES if self.is_one_step else _SMALL_JOB_BYTES
         is_few = len(commands) <= _SMALL_JOB_COMMANDS and command_list.bytes_moved <= most_bytes
         # One thread could not post more chunks than a ring holds before it collects any.
-        self.is_small = is_few and self.largest_send <= exchange_chunk_bytes(direct=False)
+        suits_one_thread = len(self.used_devices) <= 1 or (
+            schedule.seconds < _SMALL_TEAM_SECONDS and self.largest_send <= exchange_chunk_bytes(direct=False)
+        )
+        self.is_small = is_few and suits_one_thread
         """One thread enqueues it all, since handing over would cost more than overlap could save."""
         uses_callers_buffers = any(layout.location == "device" for layout in schedule.matrices.values())
         self.is_on_one_queue = self.is_small and len(self.used_devices) == 1 and not uses_callers_buffers
