@@ -1,9 +1,10 @@
-"""Device buffers, reused from job to job because drivers are slow to allocate and free them."""
+"""Device buffers, reused from job to job because drivers take milliseconds to allocate or free a large one."""
 
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -12,11 +13,21 @@ from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.hook import perform
 from blasgraph.scheduler.runtime.storage.shared_tile import SharedTile
 
-_JOBS_KEPT, _JOBS_KEPT_IF_MANY = 64, 4
+_JOBS_KEPT = 64
 """An idle buffer is freed once this many jobs have done without it."""
 
-_MANY = 1 / 32
-"""The part of the budget from which idle buffers count as many. Other programs may want the memory."""
+_MUCH_IDLE_MEMORY = 1 / 32
+"""Above this share of the budget, idle buffers are freed sooner, because other programs may want the memory."""
+
+_FEWEST_JOBS_KEPT, _FEWEST_SECONDS_KEPT = 4, 2.0
+"""Even then, both must have passed. So a loop finds the buffers of its last pass, or is too slow to miss them."""
+
+
+class _Idle(NamedTuple):
+    memory: Any
+    """A `cl.Buffer` or a `SharedTile`."""
+    since_job: int
+    since_time: float
 
 
 class BufferPool:
@@ -25,10 +36,10 @@ class BufferPool:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._lock = threading.Lock()
-        self._idle: dict[tuple[int, type], list[tuple[Any, int]]] = {}
-        """By size and type, plain buffers and shared tiles: each with the number of the job that last had it."""
-        self._shared: dict[int, SharedTile] = {}
-        """Those that are lent, by their buffers' handles."""
+        self._idle: dict[tuple[int, type], list[_Idle]] = {}
+        """By size and type, the oldest first."""
+        self._lent_tiles: dict[int, SharedTile] = {}
+        """By the handles of their buffers."""
         self._job = 0
         self.lent_bytes = self.idle_bytes = 0
 
@@ -36,42 +47,47 @@ class BufferPool:
         return perform("allocate", self._device, self._take, nbytes)
 
     def take_shared(self, nbytes: int) -> cl.Buffer:
-        """That of a `SharedTile`, if one can be had. It must be given back, and not released or kept."""
+        """The buffer of a `SharedTile`, or else a plain one. Give it back: it must not be released or kept."""
         return perform("allocate", self._device, self._take_shared, nbytes)
 
     def shared_tile(self, buffer: cl.Buffer) -> SharedTile | None:
-        return self._shared.get(buffer.int_ptr)
+        return self._lent_tiles.get(buffer.int_ptr)
 
     def give_back(self, buffers: Iterable[cl.Buffer]) -> None:
+        now = monotonic()
         with self._lock:
             for buffer in buffers:
-                tile = self._shared.pop(buffer.int_ptr, None) if self._shared else None
+                tile = self._lent_tiles.pop(buffer.int_ptr, None) if self._lent_tiles else None
                 nbytes, kind = (tile.nbytes, SharedTile) if tile else (buffer.size, cl.Buffer)
-                self._idle.setdefault((nbytes, kind), []).append((tile or buffer, self._job))
+                self._idle.setdefault((nbytes, kind), []).append(_Idle(tile or buffer, self._job, now))
                 self.idle_bytes += nbytes
                 self.lent_bytes -= nbytes
 
     def write_off(self, nbytes: int) -> None:
-        """Buffers of this size in all have gone straight back to the driver."""
+        """Note that lent buffers of this size in all have gone straight back to the driver."""
         with self._lock:
             self.lent_bytes -= nbytes
 
     def count_job(self) -> None:
+        """Call it when a job starts on the device. It frees the buffers that have been idle for too long."""
         self._job += 1
-        many = self.idle_bytes > _MANY * self._device.budget
-        if many or not self._job % _JOBS_KEPT:
-            oldest = self._job - (_JOBS_KEPT_IF_MANY if many else _JOBS_KEPT)
-            with self._lock:
-                for (nbytes, kind), idle in list(self._idle.items()):
-                    while idle and idle[0][1] <= oldest:
-                        del idle[0]
-                        self.idle_bytes -= nbytes
-                    if not idle:
-                        del self._idle[nbytes, kind]
+        if not self._job % _JOBS_KEPT:
+            self._free_idle(self._job - _JOBS_KEPT, monotonic())
+        if self.idle_bytes > _MUCH_IDLE_MEMORY * self._device.budget:
+            self._free_idle(self._job - _FEWEST_JOBS_KEPT, monotonic() - _FEWEST_SECONDS_KEPT)
 
     def clear(self) -> None:
         with self._lock:
             self._trim(0)
+
+    def _free_idle(self, since_job: int, since_time: float) -> None:
+        with self._lock:
+            for (nbytes, kind), idle in list(self._idle.items()):
+                while idle and idle[0].since_job <= since_job and idle[0].since_time <= since_time:
+                    del idle[0]
+                    self.idle_bytes -= nbytes
+                if not idle:
+                    del self._idle[nbytes, kind]
 
     def _take(self, nbytes: int) -> cl.Buffer:
         with self._lock:
@@ -86,7 +102,7 @@ class BufferPool:
         assert gpu is not None
         with self._lock, suppress(BridgeError):
             tile: SharedTile = self._reuse_or_make_room(nbytes, SharedTile) or SharedTile(gpu, self._device, nbytes)
-            self._shared[tile.buffer.int_ptr] = tile
+            self._lent_tiles[tile.buffer.int_ptr] = tile
             self.lent_bytes += nbytes
             return tile.buffer
         return self._take(nbytes)
@@ -94,11 +110,12 @@ class BufferPool:
     def _reuse_or_make_room(self, nbytes: int, kind: type) -> Any:
         if idle := self._idle.get((nbytes, kind)):
             self.idle_bytes -= nbytes
-            return idle.pop()[0]
+            return idle.pop().memory
         self._trim(self._device.budget - self.lent_bytes - nbytes)
         return None
 
     def _trim(self, room: int) -> None:
+        """Free idle buffers until they take no more than `room` bytes."""
         for (nbytes, _), idle in self._idle.items() if self.idle_bytes > room else ():
             while idle and self.idle_bytes > room:
                 del idle[0]
