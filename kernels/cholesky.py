@@ -1,35 +1,67 @@
 """The launcher of Cholesky's factorisation, which splits a step into leaves, solves and products."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from blasgraph.kernels.block import Block
 from blasgraph.kernels.footprint import Footprint
-from blasgraph.kernels.launch import Launch, Memory, Report
+from blasgraph.kernels.launch import Launch, Memory, Number, Report
 from blasgraph.kernels.products import Products
 from blasgraph.kernels.programs import Compiler
 from blasgraph.kernels.triangular import Triangular
 
+Update = Callable[[Number, Block, Block, Number, Block, Memory | None], list[Launch]]
+"""A launcher like `Products.update`."""
+
 
 class Cholesky:
+    """Halves the columns again and again, and keeps each part at its full height.
+
+    Substitution goes one row after the other, and so sets the speed on a GPU. This way each row of the factor is
+    substituted with once. Halving the triangle instead would do it once for every level.
+    """
+
     def __init__(self, compiler: Compiler, footprint: Footprint, products: Products, triangular: Triangular) -> None:
         self._footprint, self._products, self._triangular = footprint, products, triangular
         side = footprint.cholesky_items_across
         defines = {"ITEMS": side * side, "SIDE": side, "LEAF": footprint.cholesky_leaf}
         self._leaf = compiler.kernel("cholesky.cl", "factor", side * side, defines)
 
-    def potrf(self, a: Block, scratch: Memory | None, report: Report) -> list[Launch]:
-        """Overwrites a lower triangle with the L of L Lᴴ. `report` gets the order of the first bad minor, or 0."""
-        return list(self._factor(a, 0, scratch, report))
+    def potrf(
+        self, a: Block, scratch: Memory | None, pivots: Report, first_updates: Sequence[Update] = ()
+    ) -> list[Launch]:
+        """Overwrites a lower triangle with the L of L Lᴴ. `pivots` gets the order of the first bad minor, or 0.
 
-    def _factor(self, a: Block, rows_before: int, scratch: Memory | None, report: Report) -> Iterator[Launch]:
-        # L11 L11ᴴ = A11;   L21 = A21 L11⁻ᴴ;   A22 -= L21 L21ᴴ;   L22 L22ᴴ = A22
-        if a.rows <= self._footprint.cholesky_leaf:
-            yield Launch(self._leaf, (1, 1), (a.buffer, a.argument(), rows_before, *report.next_arguments()))
-            return
-        cut = self._footprint.cholesky_cut(a.rows)
-        a11, a21, a22 = a.quarters(cut)
-        yield from self._factor(a11, rows_before, scratch, report)
-        yield from self._triangular.trsm(1, a11._replace(conjugated=True), a21.transposed(), scratch)
-        adjoint = a21.transposed()._replace(conjugated=True)
-        yield from self._products.update(-1, a21, adjoint, 1, a22._replace(structure="hermitian"), scratch)
-        yield from self._factor(a22, rows_before + cut, scratch, report)
+        Each of `first_updates` replaces the native products at one level of halving, from the top.
+        """
+
+        def factor(left: int, right: int, updates: Sequence[Update]) -> Iterator[Launch]:
+            if right - left <= self._footprint.cholesky_leaf:
+                yield from self._factor_leaf(a, left, right, pivots)
+                return
+            middle = left + self._footprint.cholesky_cut(right - left)
+            yield from factor(left, middle, updates[1:])
+            yield from _subtract(updates[0] if updates else self._products.update, a, left, middle, right, scratch)
+            yield from factor(middle, right, updates[1:])
+
+        return list(factor(0, a.rows, first_updates))
+
+    def _factor_leaf(self, a: Block, left: int, right: int, pivots: Report) -> Iterator[Launch]:
+        # With p = left:right,   L[p, p] L[p, p]ᴴ = A[p, p];   L[right:, p] = A[right:, p] L[p, p]⁻ᴴ
+        triangle, below = a.diagonal_window(left, right - left), _part(a, right, a.rows, left, right)
+        yield Launch(self._leaf, (1, 1), (a.buffer, triangle.argument(), left, *pivots.next_arguments()))
+        if below.rows:
+            yield from self._triangular.trsm(1, triangle._replace(conjugated=True), below.transposed(), None)
+
+
+def _subtract(update: Update, a: Block, left: int, middle: int, right: int, scratch: Memory | None) -> Iterator[Launch]:
+    # With p = left:middle and q = middle:right,   A[q, q] -= L[q, p] L[q, p]ᴴ;   A[right:, q] -= L[right:, p] L[q, p]ᴴ
+    beside, below = _part(a, middle, right, left, middle), _part(a, right, a.rows, left, middle)
+    adjoint = beside.transposed()._replace(conjugated=True)
+    triangle = a.diagonal_window(middle, right - middle)._replace(structure="hermitian")
+    yield from update(-1, beside, adjoint, 1, triangle, scratch)
+    if below.rows:
+        yield from update(-1, below, adjoint, 1, _part(a, right, a.rows, middle, right), scratch)
+
+
+def _part(a: Block, top: int, bottom: int, left: int, right: int) -> Block:
+    return a.window(top, left, bottom - top, right - left)

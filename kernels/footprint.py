@@ -1,6 +1,7 @@
 """How a step is cut into work-groups, and the memory that this takes. Pure arithmetic."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -82,8 +83,18 @@ class Footprint:
     def reductions(self) -> ReductionShapes:
         return ReductionShapes(self.recipe.items, self.compute_units, self.itemsize)
 
-    def cholesky_cut(self, rows: int) -> int:
-        return round_up(rows // 2, self.cholesky_leaf)
+    def cholesky_cut(self, cols: int) -> int:
+        """The width of the left half, which is never the narrower one."""
+        return round_up(ceil_div(cols, 2), self.cholesky_leaf)
+
+    def cholesky_updates(self, rows: int) -> Iterator[tuple[int, int, int]]:
+        """For each level of halving, a shape (m, n, k) that none of its products exceeds; and that shape transposed."""
+        width = rows
+        while width > self.cholesky_leaf:
+            half = self.cholesky_cut(width)
+            tallest = max(half, rows - width)
+            yield from ((tallest, half, half), (half, tallest, half))
+            width = half
 
     def packs(self, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> bool:
         """Whether a product repays two more launches and a copy of each factor.
@@ -120,7 +131,7 @@ class Footprint:
         if kind == "batch":
             return 0
         if kind == "potrf":
-            return self._cholesky_scratch_bytes(m)
+            return max((self._update_scratch_bytes(*shape) for shape in self.cholesky_updates(m)), default=0)
         if kind == "reduce":
             return self.reductions.scratch_bytes(m, k)
         if self.unpacked_tilings and kind in ("trsm", "trmm"):
@@ -188,14 +199,9 @@ class Footprint:
         side = TINY_TILE if is_tiny else self.direct_tile
         return _sliced(None, _count_tiles(m, n, side, side, triangle=False), k, 1)._replace(is_tiny=is_tiny)
 
-    def _cholesky_scratch_bytes(self, rows: int) -> int:
-        """Two packed halves. They serve its first solve and its first update, which are its largest."""
-        if rows <= self.cholesky_leaf:
-            return 0
-        half = max(self.cholesky_cut(rows), rows - self.cholesky_cut(rows))
-        if not self.packs(half, half, half):
-            return 0
-        return self.packed_bytes("left", half, half) + self.packed_bytes("right", half, half)
+    def _update_scratch_bytes(self, m: int, n: int, k: int) -> int:
+        """For a product inside another step, which packs its factors into scratch memory."""
+        return self.packed_bytes("left", m, k) + self.packed_bytes("right", n, k) if self.packs(m, n, k) else 0
 
     def _fastest_unpacked(self, m: int, n: int, k: int, triangle: bool, most_slices: int, members: int = 1) -> Grid:
         """Tries each tiling whole, and with as many slices as give every compute unit some number of groups."""

@@ -6,7 +6,7 @@ from blasgraph.kernels.block import Block, Packed
 from blasgraph.kernels.cholesky import Cholesky
 from blasgraph.kernels.elementwise import Elementwise
 from blasgraph.kernels.footprint import Footprint
-from blasgraph.kernels.launch import Launch, Memory, Number
+from blasgraph.kernels.launch import Launch, Memory, Number, Report
 from blasgraph.kernels.maps import Maps
 from blasgraph.kernels.products import Products
 from blasgraph.kernels.programs import Compiler
@@ -25,6 +25,7 @@ class Multiplier(Protocol):
     def trsm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]: ...
     def trmm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]: ...
     def trmm_into(self, alpha: Number, a: Block, b: Block, c: Block, scratch: Memory | None) -> list[Launch]: ...
+    def potrf(self, a: Block, scratch: Memory | None, pivots: Report) -> list[Launch]: ...
 
 
 class Kernels:

@@ -13,6 +13,7 @@ def test_a_large_idle_buffer_outlasts_a_quick_pass_of_a_loop_but_not_a_slow_one(
     with rig.scheduler(memory_limit="8 MiB") as scheduler:
         large, small = scheduler.put(np.ones((300, 300))), scheduler.put(np.ones((2, 2)))
         (large + 1).sum()
+        small.sum()  # a job takes back the buffers of dead matrices
         monkeypatch.setattr(pool, "monotonic", lambda: seconds)
         for _ in range(10):
             small.sum()

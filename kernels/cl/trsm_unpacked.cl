@@ -32,16 +32,52 @@ INLINE number element_of_a(local const Stage *stage, bool conjugated, uint row, 
     return conjugated ? conjugate(x) : x;
 }
 
-// Solves the first `rows` rows of one column of the stage, and writes them to the stage and to `result`.
-INLINE void substitute(local Stage *stage, View a, int first_row, int rows, uint col, global number *result,
-                       long stride) {
-    number x[TERMS];
+// Each row of a substitution waits for the division of the row before it, and a division is slow. So real numbers are
+// multiplied by the reciprocal instead, which can be worked out ahead. One correction with the exact remainder then
+// makes that as good as a division, as long as no number comes near the ends of the range.
+typedef struct {
+    number value;
+    real reciprocal;  // NaN, unless the value is real and of moderate size
+} Divisor;
+
+INLINE bool is_moderate(real x) {
+    const real limit = sizeof(real) == 8 ? 0x1p400 : 0x1p40;
+    return (fabs(x) < limit) & (fabs(x) > 1 / limit);
+}
+
+INLINE Divisor divisor_of(number value) {
+    Divisor divisor = {value, PARTS == 1 && is_moderate(real_part(value)) ? 1 / real_part(value) : NAN};
+    return divisor;
+}
+
+// Clears `is_right` if the result cannot be trusted.
+INLINE number quick_quotient(number dividend, Divisor divisor, bool *is_right) {
+    number rough = dividend * divisor.reciprocal;
+    number result = fma(fma(-rough, divisor.value, dividend), (number)divisor.reciprocal, rough);
+    *is_right &= is_moderate(real_part(result)) | (equals_real(dividend, 0) & equals_real(result, 0));
+    return result;
+}
+
+// Solves one column of the stage into `x`. Returns false if that was done `quickly` and has to be done again.
+INLINE bool solve_column(number x[TERMS], local Stage *stage, View a, int first_row, int rows, uint col,
+                         local const Divisor *divisors, bool quickly) {
+    bool is_right = true;
     UNROLL for (int k = 0; k < TERMS; k++) x[k] = *element_of_b(stage, k, col);
     UNROLL for (int k = 0; k < TERMS; k++) {
-        if (!a.unit && k < rows) x[k] = quotient(x[k], element_of_a(stage, a.conjugated, first_row + k, k));
+        if (quickly) x[k] = quick_quotient(x[k], divisors[k], &is_right);
+        else if (!a.unit && k < rows) x[k] = quotient(x[k], divisors[k].value);
         UNROLL for (int i = 0; i < TERMS; i++)
             if (i > k) x[i] = add_product(x[i], element_of_a(stage, a.conjugated, first_row + i, k), -x[k]);
     }
+    return is_right;
+}
+
+// Solves the first `rows` rows of one column of the stage, and writes them to the stage and to `result`.
+INLINE void substitute(local Stage *stage, View a, int first_row, int rows, uint col, local const Divisor *divisors,
+                       global number *result, long stride) {
+    number x[TERMS];
+    if (PARTS == 2 || !solve_column(x, stage, a, first_row, rows, col, divisors, true))
+        solve_column(x, stage, a, first_row, rows, col, divisors, false);
     UNROLL for (int k = 0; k < TERMS; k++) {
         *element_of_b(stage, k, col) = x[k];
         if (k < rows) result[k * stride] = x[k];
@@ -50,6 +86,7 @@ INLINE void substitute(local Stage *stage, View a, int first_row, int rows, uint
 
 KERNEL(ITEMS) void trsm(global const number *data_a, View a, global number *data_b, View b, number alpha) {
     local Stage stages[STAGES] __attribute__((aligned(128)));
+    local Divisor divisors[TERMS];
     Corner tile = {0, get_group_id(0) * TILE_COLS};
     int col = get_local_id(0);
     for (; tile.top < a.rows; tile.top += TILE_ROWS) {
@@ -61,11 +98,16 @@ KERNEL(ITEMS) void trsm(global const number *data_a, View a, global number *data
         _Pragma("unroll 1") for (int first_row = 0; first_row < rows; first_row += TERMS) {
             local Stage *stage = current_stage(&ring);
             fill(&ring);
+            if (col < TERMS) {
+                bool divides = !a.unit && first_row + col < rows;
+                number diagonal = element_of_a(stage, a.conjugated, first_row + col, col);
+                divisors[col] = divisor_of(divides ? diagonal : from_real(1));
+            }
             subtract_sums(stage, first_row, alpha, sums);
             barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // the results replace rows that others have read
             if (col < smaller(TILE_COLS, b.rows - tile.left)) {
                 global number *result = data_b + position(b, tile.left + col, tile.top + first_row);
-                substitute(stage, a, first_row, rows - first_row, col, result, b.col_stride);
+                substitute(stage, a, first_row, rows - first_row, col, divisors, result, b.col_stride);
             }
             barrier(CLK_LOCAL_MEM_FENCE);
             // This spoils the sums of solved rows with the absent triangle, but nothing reads those again.

@@ -74,10 +74,15 @@ class ResidueFootprint:
         return self.factor(side, extent, depth).end
 
     def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> int:
+        if kind == "potrf":
+            shapes = list(self.native.cholesky_updates(m))
+            updates = [self.update(*shape) for shape in shapes]
+            updates += [self.update(side, side, side, triangle=True) for _, _, side in shapes]
+            return max(self.native.scratch_bytes(kind, m, n, k), *(right.end for _, right in updates))
         if kind not in ("trsm", "trmm"):
             return self.scratch(m, n, triangle=kind == "syrk").end
         half = max(halving_cut(m), m - halving_cut(m))
-        updates = self.update(half, n, half), self.update(n, half, half)  # it is transposed if B is column-major
+        updates = [self.update(half, n, half), self.update(n, half, half)]  # it is transposed if B is column-major
         return max(self.native.scratch_bytes(kind, half, n, half), *(right.end for _, right in updates))
 
     def factor(self, side: Side, extent: int, depth: int, start: int = 0) -> FactorLayout:
@@ -105,9 +110,9 @@ class ResidueFootprint:
             blocks, accepted_at, sums_at, sums_at + self.most_moduli * blocks * BLOCK_ROWS * BLOCK_COLS
         )
 
-    def update(self, m: int, n: int, k: int) -> tuple[FactorLayout, FactorLayout]:
-        """The factors of a product inside a trsm or trmm. They follow the product's own scratch memory."""
-        left = self.factor("left", m, k, self.scratch(m, n, triangle=False).end)
+    def update(self, m: int, n: int, k: int, *, triangle: bool = False) -> tuple[FactorLayout, FactorLayout]:
+        """The factors of a product inside another step. They follow the product's own scratch memory."""
+        left = self.factor("left", m, k, self.scratch(m, n, triangle=triangle).end)
         return left, self.factor("right", n, k, left.end)
 
 

@@ -10,8 +10,8 @@ from blasgraph.kernels.triangular import as_lower, rows_of
 class ResidueStep:
     """A `Multiplier` that serves one step, and counts in `report` what the guard accepts of it.
 
-    A trsm or trmm is halved `halvings` times. The products between the halves go by residues, and the triangles that
-    remain go to the native kernels.
+    A trsm, trmm or potrf is halved `halvings` times. The products between the halves go by residues, and the parts
+    that remain go to the native kernels.
     """
 
     def __init__(self, family: ResidueFamily, halvings: int, report: Report) -> None:
@@ -35,6 +35,9 @@ class ResidueStep:
 
     def trmm_into(self, alpha: Number, a: Block, b: Block, c: Block, scratch: Memory | None) -> list[Launch]:
         return self._trmm(self._halvings, alpha, *as_lower(a, b), as_lower(a, c)[1], scratch)
+
+    def potrf(self, a: Block, scratch: Memory | None, pivots: Report) -> list[Launch]:
+        return self._native.potrf(a, scratch, pivots, [self.update] * self._halvings)
 
     def _trsm(self, halvings: int, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
         # X1 = alpha A11⁻¹ B1;   X2 = alpha B2 - A21 X1;   X2 = A22⁻¹ X2
@@ -64,9 +67,14 @@ class ResidueStep:
         assert scratch is not None
         if not c.row_major:  # the kernels store along rows
             a, b, c = b.transposed(), a.transposed(), c.transposed()
-        left, right = (Factor(scratch, layout) for layout in self._family.footprint.update(c.rows, c.cols, a.cols))
+        layouts = self._family.footprint.update(c.rows, c.cols, a.cols, triangle=c.structure != "general")
+        left, right = (Factor(scratch, layout) for layout in layouts)
         assert right.layout.end <= scratch.size, "scratch is for another step"
-        packing = self._family.pack_into("left", a, left) + self._family.pack_into("right", b.transposed(), right)
+        packing = self._family.pack_into("left", a, left)
+        if self._family.footprint.sides_alike and b.transposed()._replace(conjugated=a.conjugated) == a:
+            right = left  # only real sides are alike, so a conjugate makes no difference
+        else:
+            packing += self._family.pack_into("right", b.transposed(), right)
         return packing + self._family.multiply_factors(alpha, left, right, beta, c, scratch, self._report)
 
 

@@ -20,7 +20,7 @@ _BYTES_PER_FLOP = 0.05
 _DIAGONAL_ROWS: dict[str, int] = {"syrk": 256, "trmm": 1024, "trsm": 512, "potrf": 1024}
 """A step on the diagonal runs at a GEMM's rate, as if it had this many more rows. So large ones lose least."""
 
-_SECONDS_PER_ROW = {"trsm": 0.2e-6, "potrf": 1.2e-6}
+_SECONDS_PER_ROW = {"trsm": 0.2e-6, "potrf": 0.7e-6}
 """These kinds' leaves run one after the other, however few columns they have."""
 
 _PASSES = {"map": 2, "diagonal": 0, "add_diagonal": 0}

@@ -62,8 +62,8 @@ class TypicalResidueFootprint:
         return self.packed_reals(side, extent * depth) * (8 + moduli_counts(self.dtype)[-1] + 1)
 
     def scratch_bytes(self, kind: str, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> int:
-        if kind not in ("trmm", "trsm"):
+        if kind not in ("trmm", "trsm", "potrf"):
             return m * n * self.parts * moduli_counts(self.dtype)[-1] // (2 if kind == "syrk" else 1)
-        half = m // 2
-        factors = self.packed_bytes("left", half, half) + self.packed_bytes("right", n, half)
-        return factors + self.scratch_bytes("gemm", half, n, half)
+        half, cols = m // 2, m // 2 if kind == "potrf" else n
+        factors = self.packed_bytes("left", half, half) + self.packed_bytes("right", cols, half)
+        return factors + self.scratch_bytes("gemm", half, cols, half)

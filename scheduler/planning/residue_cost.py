@@ -1,7 +1,7 @@
 """The cost model of products by residues, and the choice between them and native arithmetic.
 
-A step's `levels` say how much of it goes by residues. Zero is none. A product has one level. A trsm or trmm is halved
-that many times, and the products between its halves go by residues.
+A step's `levels` say how much of it goes by residues. Zero is none. A product has one level. A trsm, trmm or potrf
+is halved that many times, and the products between its halves go by residues.
 """
 
 from typing import NamedTuple
@@ -64,12 +64,13 @@ def residue_seconds(
         factors = factor_seconds(device, "left", m * k, dtype) + factor_seconds(device, "right", k * n, dtype)
         guard, rest = _product_seconds(device, shape, dtype, triangle=kind == SYRK)
         return ResidueSeconds(guard + factors / sharers, rest)
-    if not levels:
-        return ResidueSeconds(0.0, step_seconds(device, kind, shape, dtype))
-    half = m // 2, n, m // 2
-    update = residue_seconds(device, GEMM, half, dtype, 1, 1)
-    halves = residue_seconds(device, kind, half, dtype, levels - 1, 1)
-    return ResidueSeconds(update.guard + 2 * halves.guard, update.rest + 2 * halves.rest)
+    guard, rest = 0.0, step_seconds(device, kind, shape, dtype)
+    for level in range(levels):
+        for product, size in _products_between_halves(kind, shape, level):
+            own = residue_seconds(device, product, size, dtype, 1, _sharers_within_a_step(product, dtype))
+            guard += 2**level * own.guard
+            rest += 2**level * (own.rest - product.flops(size, dtype) / device.rate(dtype))
+    return ResidueSeconds(guard, rest)
 
 
 def levels_that_gain(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType, sharers: float, packs: bool) -> int:
@@ -84,10 +85,12 @@ def levels_that_gain(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType
     if packs:
         affordable += memory_seconds(device, 2 * (m + n) * k * dtype.itemsize) / sharers
     while levels < (1 if kind.multiplies else m.bit_length() - 1):
-        rows = m >> (levels + 1)
-        product = (kind, shape) if kind.multiplies else (GEMM, (rows, n, rows))
-        seconds = residue_seconds(device, *product, dtype, 1, sharers if kind.multiplies else 1).total
-        if seconds > _CLEAR_GAIN * step_seconds(device, *product, dtype):
+        native = by_residues = 0.0
+        for product, size in [(kind, shape)] if kind.multiplies else _products_between_halves(kind, shape, levels):
+            its_sharers = sharers if kind.multiplies else _sharers_within_a_step(product, dtype)
+            by_residues += residue_seconds(device, product, size, dtype, 1, its_sharers).total
+            native += step_seconds(device, product, size, dtype)
+        if by_residues > _CLEAR_GAIN * native:
             break
         if residue_seconds(device, kind, shape, dtype, levels + 1, sharers).guard > affordable:
             break
@@ -101,7 +104,25 @@ def all_levels(kind: Kind, shape: Shape) -> int:
 
 def share_by_residues(kind: Kind, levels: int) -> float:
     """Of a step's flops, if the guard accepts them all."""
-    return float(levels) if kind.multiplies else 1 - 0.5**levels
+    if kind.multiplies:
+        return float(levels)
+    width = 0.5**levels  # of the parts that stay native, as a share of the whole
+    return 1 - (1.5 * width - 0.5 * width**2 if kind.factorises else width)
+
+
+def _products_between_halves(kind: Kind, shape: Shape, level: int) -> list[tuple[Kind, Shape]]:
+    """Those of one halving. Level 0 has one halving, and each level after it twice as many."""
+    m, n, _ = shape
+    half = m >> (level + 1)
+    if not kind.factorises:
+        return [(GEMM, (half, n, half))]
+    triangle, mean_rows_below = (SYRK, (half, half, half)), m // 2 - half
+    return [triangle, (GEMM, (mean_rows_below, half, half))] if mean_rows_below else [triangle]
+
+
+def _sharers_within_a_step(product: Kind, dtype: DType) -> int:
+    """A real syrk's two factors are one."""
+    return 2 if product == SYRK and dtype.kind != "c" else 1
 
 
 def _product_seconds(device: DeviceModel, shape: Shape, dtype: DType, *, triangle: bool) -> ResidueSeconds:

@@ -97,7 +97,7 @@ class Target:
 
     def _residue_levels(self, kind: Kind, shape: Shape, dtype: DType, uses: int, one_factor: bool) -> int:
         """It builds no residue kernels, so a job that stays native never waits for them."""
-        if self.arithmetic == "native" or not (kind.multiplies or kind.striped) or not all(shape):
+        if self.arithmetic == "native" or not (kind.multiplies or kind.striped or kind.factorises) or not all(shape):
             return 0
         if self.arithmetic == "residue":
             return residue_cost.all_levels(kind, shape)

@@ -127,10 +127,16 @@ class ResidueRig(Rig):
     def triangular(self, kind, alpha, a, b):
         self._step(kind, (kind, b.rows, b.cols, b.rows), alpha, a, b)
 
-    def _step(self, launcher, size, *arguments):
+    def potrf(self, a):
+        order, buffer = np.empty(1, np.int64), self.garbage(8)
+        self._step("potrf", ("potrf", a.rows, a.rows, a.rows), a, pivots=Report(buffer, 0))
+        cl.enqueue_copy(self.queue, order, buffer)
+        return order[0]
+
+    def _step(self, launcher, size, *arguments, **keywords):
         report, buffer = np.empty(1, np.int64), self.garbage(8)
         scratch = self.garbage(self.kernels.footprint.scratch_bytes(*size))
-        self.run(getattr(ResidueStep(self.kernels, 2, Report(buffer, 0)), launcher)(*arguments, scratch))
+        self.run(getattr(ResidueStep(self.kernels, 2, Report(buffer, 0)), launcher)(*arguments, scratch, **keywords))
         cl.enqueue_copy(self.queue, report, buffer)
         self.accepted = report[0]
 

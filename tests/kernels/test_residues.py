@@ -12,6 +12,7 @@ from blasgraph.kernels.programs import Compiler
 from blasgraph.kernels.residues.forms import MMA, PORTABLE, WGMMA, suitable_forms
 from tests.kernels.conftest import open_context
 from tests.kernels.rig import ResidueRig, stored_mask
+from tests.kernels.test_cholesky import check_potrf
 from tests.kernels.test_products import check_product, check_shape_and_orders
 from tests.kernels.test_triangular import check_trmm, check_trsm, well_conditioned
 
@@ -78,3 +79,9 @@ def test_the_updates_inside_trsm_and_trmm(rig, lower, order):
         a = rig.input(well_conditioned(rig, 410), structure="triangular", lower=lower, conjugated=True)
         check(rig, a, rig.output(rig.values(410, 21), order))
         assert rig.accepted == 21 * (256 * 154 + 128 * 128 + 128 * 26)
+
+
+def test_the_products_of_a_factorisations_first_halvings_go_by_residues(rig):
+    for order in "C", "F":
+        check_potrf(rig, 390, order)
+        assert rig.accepted > 0.3 * 390**3 / 6

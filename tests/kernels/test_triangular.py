@@ -85,3 +85,16 @@ def test_pivots_whose_square_is_out_of_range(rig):
     b = rig.output(2 * pivots[:, None])
     rig.triangular("trsm", 1, rig.input(np.diag(pivots), structure="triangular").block, b.block)
     rig.assert_close(b, np.full((2, 1), 2), 8)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float32"), np.dtype("float64")], ids=str)
+@pytest.mark.parametrize("family", ["tensor-unpacked"])
+def test_multiplying_by_reciprocals_gives_the_quotients_of_a_division(rig):
+    """Rows and columns are scaled, so that some pivots and some quotients lie near the ends of the range."""
+    scales = np.finfo(rig.dtype).max ** np.array([0, 0, -0.49, 0.49, 0], rig.dtype)
+    pivots = np.arange(1, 81, dtype=rig.dtype) * np.repeat(scales, 16)
+    values = np.arange(-50, 50, dtype=rig.dtype) * np.resize(scales, 100) * np.ones((80, 1), rig.dtype)
+    values[:, ::5] *= pivots[:, None]
+    b = rig.output(values)
+    rig.triangular("trsm", 1, rig.input(np.diag(pivots), structure="triangular").block, b.block)
+    np.testing.assert_array_equal(rig.result(b), values / pivots[:, None])

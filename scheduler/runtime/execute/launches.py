@@ -23,7 +23,7 @@ class StepArguments(NamedTuple):
     scratch: BufferParameter | None
     multiplier: Multiplier
     """The native kernels again, or residues."""
-    report: Report | None
+    pivots: Report | None
     terms: tuple[Term, ...]
     constants: list[complex | ScalarParameter]
     stack: Stack | None
@@ -57,8 +57,9 @@ def _trsm(kernels: Kernels, step: StepArguments) -> list[Launch]:
 
 
 def _potrf(kernels: Kernels, step: StepArguments) -> list[Launch]:
-    assert step.report
-    return _old_value(kernels, step) + kernels.potrf(step.c._replace(structure="triangular"), step.scratch, step.report)
+    assert step.pivots
+    triangle = step.c._replace(structure="triangular")
+    return _old_value(kernels, step) + step.multiplier.potrf(triangle, step.scratch, step.pivots)
 
 
 def _scale(kernels: Kernels, step: StepArguments) -> list[Launch]:

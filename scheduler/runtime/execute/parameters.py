@@ -78,12 +78,13 @@ class Parameters:
         scratch = None if command.scratch is None else self._buffer(command.scratch)
         c_in = step.c_in and (self._block(command.c_in, step.c_in) if command.c_in else c)
         multiplier: Multiplier = kernels
-        if (report := self.reports.parameter(command)) and command.residue_levels:
-            multiplier = ResidueStep(_residues(device, step.dtype), command.residue_levels, report)
+        if accepted := self.reports.parameter(command, "accepted"):
+            multiplier = ResidueStep(_residues(device, step.dtype), command.residue_levels, accepted)
+        pivots = self.reports.parameter(command, "pivots")
         terms = step.expression.terms if step.expression else ()
         constants = [self._scalar(constant, step.dtype) for constant in step.constants]
         arguments = StepArguments(
-            inputs, c, c_in, alpha, beta, scratch, multiplier, report, terms, constants, step.stack
+            inputs, c, c_in, alpha, beta, scratch, multiplier, pivots, terms, constants, step.stack
         )
         return launches_for(step.kind, kernels, arguments)
 
