@@ -1,4 +1,4 @@
-// Y = an expression of the same element of each input. maps.py writes the expression:
+// Y = an expression of the same element of each input. map_source.py writes the expression:
 //
 //   EACH_INPUT(DO)   DO(number, type) for each input. The expression knows its element as x0, x1 and so on.
 //   EACH_SCALAR(DO)  DO(number) for each of s0, s1 and so on.

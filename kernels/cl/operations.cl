@@ -10,11 +10,17 @@ INLINE real real_maximum(real a, real b) { return a > b || isnan(a) ? a : b; }
 INLINE real real_minimum(real a, real b) { return a < b || isnan(a) ? a : b; }
 
 // The exponent is known only when the kernel runs. The common ones are exact, and far quicker than pow().
-INLINE real real_power(real base, real exponent) {
+INLINE real real_power_by_scalar(real base, real exponent) {
     if (exponent == 2) return base * base;
     if (exponent == 0.5f) return sqrt(base);
     if (exponent == -1) return 1 / base;
     return exponent == 1 ? base : pow(base, exponent);
+}
+
+// Where the exponents are a matrix, NumPy follows pow() and not sqrt(): -0 and -inf to the power of 0.5 are positive.
+INLINE real real_power(real base, real exponent) {
+    bool drops_sign = exponent == 0.5f && (base == 0 || isinf(base));
+    return real_power_by_scalar(drops_sign ? fabs(base) : base, exponent);
 }
 
 #if PARTS == 2
@@ -41,12 +47,19 @@ INLINE number complex_exp(number z) {
     return halved ? turn * size * size : turn * size;
 }
 
+// large^2 + small^2 - 1. The terms cancel near the unit circle, so the squares' rounding errors are added back.
+INLINE real excess_over_one(real large, real small) {
+    real a = large * large, b = small * small;
+    real difference = a < 0.5f ? (a - 0.5f) + (b - 0.5f) : (a - 1) + b;  // exact wherever it is small
+    return difference + fma(large, large, -a) + fma(small, small, -b);
+}
+
 INLINE number complex_log(number z) {
     real large = fmax(fabs(z.x), fabs(z.y)), small = fmin(fabs(z.x), fabs(z.y));
     real2 scale = safe_scale(z);
     real size = hypot(z.x * scale.x, z.y * scale.x), angle = atan2(z.y, z.x);
     if (scale.x == 1 && size > 0.71f && size < 1.73f)  // the rounding of `size` would swamp a small logarithm
-        return (number)(log1p(fma(large - 1, large + 1, small * small)) / 2, angle);
+        return (number)(log1p(excess_over_one(large, small)) / 2, angle);
     return (number)(log(size) + ilogb(scale.y) * LOG_OF_2, angle);
 }
 

@@ -1,5 +1,7 @@
 """The operations that cl/operations.cl defines, against NumPy, on ordinary values and at the ends of the range."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -24,9 +26,29 @@ def run(rig: Rig, operation, *operands):
 
 @pytest.mark.parametrize(("operation", "dtype"), [(name, np.dtype("float32")) for name in ON_REALS])
 def test_on_reals(rig, operation):
-    a, b = np.meshgrid(*[np.array([0, 1, -1, 2, -3, 0.25, 1.7, np.inf, -np.inf, np.nan], rig.dtype)] * 2)
+    a, b = np.meshgrid(*[np.array([0, 1, -1, 2, -3, 0.5, 1.7, np.inf, -np.inf, np.nan], rig.dtype)] * 2)
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(run(rig, operation, a, b), getattr(np, operation)(a, b), rtol=16 * rig.epsilon)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float32")])
+def test_a_scalar_exponent_of_one_half_is_a_square_root(rig):
+    """As in NumPy. In a matrix of exponents, a half follows C's pow(), which differs for these two bases."""
+    bases = np.array([[-0.0, -np.inf]], rig.dtype)
+    terms = ("input", (0,), rig.dtype), ("scalar", (0,), rig.dtype), ("power", (0, 1), rig.dtype)
+    y = rig.output(bases)
+    rig.run(rig.kernels.map(terms, [rig.input(bases).block], [0.5], y.block))
+    assert str(rig.result(y).tolist()) == "[[-0.0, nan]]"
+    assert str(run(rig, "power", bases, np.full_like(bases, 0.5)).tolist()) == "[[0.0, inf]]"
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("complex128")])
+def test_the_real_part_of_a_logarithm_keeps_its_digits_near_the_unit_circle(rig):
+    angles = np.concatenate([np.linspace(0.1, 6, 50), np.pi / 4 + np.arange(-5, 6) * 1e-13])
+    z = np.outer(1 + np.array([0, 1e-14, -1e-12, 1e-6, -0.2]), np.exp(1j * angles))
+    excess = np.vectorize(lambda x, y: float(Fraction(x) ** 2 + Fraction(y) ** 2 - 1))(z.real, z.imag)
+    wanted = np.log1p(excess) / 2
+    np.testing.assert_allclose(run(rig, "log", z).real, wanted, rtol=8 * rig.epsilon, atol=rig.epsilon**2)
 
 
 @pytest.mark.parametrize(("operation", "dtype"), [(name, np.dtype("complex128")) for name in ON_COMPLEX])
