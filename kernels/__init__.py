@@ -2,8 +2,9 @@
 
 from blasgraph.kernels.block import Block, Members, Packed, Side, Structure
 from blasgraph.kernels.cache import cache_directory, write_atomically
+from blasgraph.kernels.device_traits import HOPPER, compute_capability, has_float64, is_cpu, is_gpu
 from blasgraph.kernels.errors import is_memory_shortage
-from blasgraph.kernels.families import compute_capability, suitable_families
+from blasgraph.kernels.families import suitable_families
 from blasgraph.kernels.footprint import Footprint
 from blasgraph.kernels.launch import BufferParameter, Launch, PreparedLaunches, Report, ScalarParameter
 from blasgraph.kernels.launchers import Kernels, Multiplier
@@ -15,6 +16,7 @@ from blasgraph.kernels.residues.step import ResidueStep
 from blasgraph.kernels.tuner import TuningResult, tune
 
 __all__ = [
+    "HOPPER",
     "RESIDUE_FAMILY",
     "Block",
     "BufferParameter",
@@ -37,7 +39,10 @@ __all__ = [
     "cache_directory",
     "compute_capability",
     "forced_family",
+    "has_float64",
     "int8_tops_per_unit",
+    "is_cpu",
+    "is_gpu",
     "is_memory_shortage",
     "load_kernels",
     "load_residues",

@@ -16,7 +16,8 @@ class Block(NamedTuple):
     """A matrix inside a buffer: element (i, j) is at `offset + i * row_stride + j * col_stride`, in elements.
 
     A block with a structure is square, and only its `lower` (else upper) triangle is ever touched.
-    Read, the rest is that triangle's mirror image, or absent if triangular. Written, the rest is left alone.
+    A kernel that reads the block takes the other triangle as the mirror image, or as absent if it is "triangular".
+    A kernel that writes it leaves the other triangle alone.
     A Hermitian diagonal is read and written as real. A `unit` diagonal is read as one and never written.
     """
 
@@ -49,11 +50,11 @@ class Block(NamedTuple):
         return Block(self.buffer, self.offset + first * (self.row_stride + self.col_stride), size, size, *self[4:])
 
     def diagonal(self) -> "Block":
-        """That of a square, as a column."""
+        """The diagonal of a square block, as a column."""
         return self.window(0, 0, self.rows, 1)._replace(row_stride=self.row_stride + self.col_stride)
 
     def quarters(self, cut: int) -> tuple["Block", "Block", "Block"]:
-        """Those that a lower triangle stores: the upper left, the lower left and the lower right."""
+        """Cuts a lower triangle after `cut` rows and columns, into its upper left, lower left and lower right."""
         rest = self.rows - cut
         return self.diagonal_window(0, cut), self.window(cut, 0, rest, cut), self.diagonal_window(cut, rest)
 
@@ -61,21 +62,24 @@ class Block(NamedTuple):
         return self._replace(offset=self.offset + (self.rows - 1) * self.row_stride, row_stride=-self.row_stride)
 
     def argument(self) -> bytes:
-        """The `View` of view.cl."""
+        """The block as a kernel argument: the `View` of view.cl."""
         _, offset, rows, cols, row_stride, col_stride, conjugated, structure, lower, unit = self
         code = _STRUCTURE_CODES[structure]
         return _VIEW.pack(offset, row_stride, col_stride, rows, cols, conjugated, code, lower, unit, self.row_major)
 
 
 class Members(NamedTuple):
-    """The matrices of a stack: the first, and the elements from each to the next."""
+    """The matrices of a stack. Each starts `step` elements after the one before."""
 
     first: Block
     step: int
 
     @classmethod
     def of(cls, stack: Block, count: int) -> "Members":
-        """They follow each other along the slower axis. A lone one serves every product."""
+        """Cuts a block into `count` members, along the axis with the larger stride.
+
+        A single member gets a step of 0, so that every product of the stack reads that same matrix.
+        """
         if count == 1:
             return cls(stack, 0)
         if stack.row_major and stack.rows >= count:  # a single row or column has equal strides

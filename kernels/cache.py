@@ -1,4 +1,4 @@
-"""Files in the user's cache. Trouble with them costs a warning, never a job."""
+"""Files in the user's cache. If one cannot be read or written, a warning is logged and the work goes on."""
 
 import hashlib
 import logging

@@ -20,7 +20,10 @@ class Elementwise:
         return [self.sum_layers(alpha, x, 1, beta, y)]
 
     def sum_layers(self, alpha: Number, x: Block, layers: int, beta: Number, y: Block) -> Launch:
-        """y = alpha (x and the dense matrices that follow it, `layers` in all, summed in order) + beta y."""
+        """y = alpha (x0 + x1 + ...) + beta y, with `layers` terms. x0 is x, and the others follow it in its buffer.
+
+        This joins the slices of a product whose k was cut. Without layers, x is not read.
+        """
         if not y.row_major:
             x, y = x.transposed(), y.transposed()
         groups = (ceil_div(y.rows, _TILE) * ceil_div(y.cols, _TILE), 1)

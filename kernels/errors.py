@@ -1,4 +1,4 @@
-"""Telling a driver's passing troubles from lasting ones."""
+"""Tells a lack of memory, which may pass, from a driver's other errors."""
 
 import pyopencl as cl
 

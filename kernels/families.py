@@ -1,4 +1,8 @@
-"""Which families suit a device, and the recipes that each offers it."""
+"""Which kernel families a device can run, and with which parameters.
+
+A family is one way to multiply, such as on NVIDIA's matrix units or with a CPU's vectors. A recipe is a family with
+all its parameters chosen. docs/kernels.md describes the families.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,9 +11,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from blasgraph.kernels.device_traits import AMPERE, HOPPER, compute_capability, is_cpu
 from blasgraph.kernels.recipe import Packing, Recipe, Tiling
-
-_AMPERE, _HOPPER = (8, 0), (9, 0)  # the compute capabilities whose float64 matrix units are fast
 
 # NVIDIA's driver reports 48 KiB of local memory, and adds a few bytes of its own to what a kernel declares. Its
 # assembler refuses larger arrays for Ampere. On Hopper the driver allows them, whatever it reports.
@@ -18,14 +21,14 @@ _HOPPER_LOCAL_BYTES = 200 << 10
 _AMPERE_HARDWARE_LOCAL_BYTES = 160 << 10
 
 _MOST_GROUP_ITEMS, _FEWEST_GROUP_ITEMS = 256, 64
-_GPU_LEAF, _CPU_LEAF = 128, 192  # multiples of a GPU's tile rows, and of a CPU's patch rows
+_GPU_LEAF, _CPU_LEAF = 128, 192  # multiples of `Tiling.rows` on a GPU, and of `Tiling.patch_rows` on a CPU
 
 
 def suitable_families(device: cl.Device) -> list[str]:
     """The families that the device can run, best first."""
     suits = {
-        "tensor": compute_capability(device) in (_AMPERE, _HOPPER),
-        "vector": _is_cpu(device),
+        "tensor": compute_capability(device) in (AMPERE, HOPPER),
+        "vector": is_cpu(device),
         "local-memory": device.max_work_group_size >= _FEWEST_GROUP_ITEMS,
         "direct": True,
     }
@@ -33,7 +36,7 @@ def suitable_families(device: cl.Device) -> list[str]:
 
 
 def recipes(device: cl.Device, dtype: np.dtype[Any], family: str) -> list[Recipe]:
-    """All that the tuner tries of a family. The first is the default, and the last asks least of the device."""
+    """The recipes that the tuner tries. The first is the default, and the last needs the least of the device."""
     real_size = np.finfo(dtype).bits // 8
     group_items = min(_MOST_GROUP_ITEMS, 1 << (device.max_work_group_size.bit_length() - 1))
     if family == "tensor":
@@ -44,13 +47,13 @@ def recipes(device: cl.Device, dtype: np.dtype[Any], family: str) -> list[Recipe
         return [Recipe("local-memory", group_items, _GPU_LEAF, packing) for packing in packings]
     if family == "vector":
         return [Recipe("vector", 1, _CPU_LEAF, packing) for packing in _vector_packings(device, real_size)]
-    if _is_cpu(device) or group_items < _FEWEST_GROUP_ITEMS:
+    if is_cpu(device) or group_items < _FEWEST_GROUP_ITEMS:
         return [Recipe("direct", 1, _CPU_LEAF)]
     return [Recipe("direct", group_items, _GPU_LEAF)]
 
 
 def thin_variants(recipe: Recipe) -> list[Recipe]:
-    """The recipe, and then the same with each other tiling for thin steps that reads the same packed layout."""
+    """The recipe, followed by copies of it that differ only in their tiling for thin steps."""
     if not (packing := recipe.packing):
         return [recipe]
     thin = packing.thin
@@ -64,18 +67,18 @@ def thin_variants(recipe: Recipe) -> list[Recipe]:
 
 
 def _safe_first(device: cl.Device, packings: Iterable[Packing], real_size: int) -> list[Packing]:
-    """Puts the first packing that is sure to get its local memory in front. The tuner still tries the others."""
+    """Moves the first packing whose local memory is sure to fit to the front, which makes it the default."""
     capability = compute_capability(device)
     room = device.local_mem_size - (_DRIVER_LOCAL_BYTES if capability else 0)
-    room = _HOPPER_LOCAL_BYTES if capability == _HOPPER else room
+    room = _HOPPER_LOCAL_BYTES if capability == HOPPER else room
     offered = list(packings)
     safe = [packing for packing in offered if packing.large.local_reals * real_size <= room]
     return safe[:1] + [packing for packing in offered if packing not in safe[:1]]
 
 
 def _tensor_packings(device: cl.Device) -> Iterator[Packing]:
-    """Hopper's first was measured best on the H200. Hopper can run Ampere's instructions too."""
-    on_hopper = compute_capability(device) != _AMPERE
+    """The first was the fastest on an H200. Hopper can run Ampere's instructions, so it is offered both kinds."""
+    on_hopper = compute_capability(device) != AMPERE
     thin = Tiling(64, 64, 16, 4, 8, stages=4, residents=2)
     for hopper in [True, False] if on_hopper else [False]:
         for large in (
@@ -113,9 +116,9 @@ def _local_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
 
 
 def _vector_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
-    """A patch takes three quarters of the registers: AVX2 has 16, and NEON and AVX-512 have 32.
+    """The sums of a patch fill three quarters of the vector registers: AVX2 has 16, and NEON and AVX-512 have 32.
 
-    With more than six rows in a patch, Intel's compiler spills sums.
+    With more than six rows in a patch, Intel's compiler keeps some of the sums in memory.
     """
     vector_bytes = min(64, max(16, 4 * device.native_vector_width_float))
     patches = {16: [(6, 4), (8, 3), (6, 2)], 32: [(6, 2), (4, 3)], 64: [(6, 4), (8, 3), (12, 2)]}[vector_bytes]
@@ -130,13 +133,3 @@ def _vector_packings(device: cl.Device, real_size: int) -> Iterator[Packing]:
                 large = Tiling(192, cols, depth, patch_rows, patch_cols, width, residents=2)
                 thin = replace(large, cols=patch_cols) if 96 % patch_cols else replace(large, rows=96, cols=96)
                 yield Packing(patch_rows, patch_cols, 4, large, thin)
-
-
-def _is_cpu(device: cl.Device) -> bool:
-    return bool(device.type & cl.device_type.CPU)
-
-
-def compute_capability(device: cl.Device) -> tuple[int, int] | None:
-    if "cl_nv_device_attribute_query" not in device.extensions:
-        return None
-    return device.compute_capability_major_nv, device.compute_capability_minor_nv

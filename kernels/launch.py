@@ -17,7 +17,7 @@ TEXEL_BYTES = 16
 
 @dataclass(frozen=True)
 class BufferParameter:
-    """Stands for `values[index]`, a buffer of `size` bytes."""
+    """A buffer of `size` bytes that is not known until `PreparedLaunches.enqueue` gets it as `values[index]`."""
 
     index: int
     size: int
@@ -25,7 +25,10 @@ class BufferParameter:
 
 @dataclass(frozen=True)
 class ScalarParameter:
-    """Stands for `values[index]`, a NumPy scalar of the kernels' precision that is neither zero nor one."""
+    """A NumPy scalar of the kernels' precision, which `PreparedLaunches.enqueue` gets as `values[index]`.
+
+    It is never zero or one, since launchers may choose other launches for those.
+    """
 
     index: int
 
@@ -57,7 +60,10 @@ class Report:
         self._buffer, self._index, self._is_started = buffer, index, False
 
     def next_arguments(self) -> tuple[Argument, ...]:
-        """The step's first such launch sets it and the others go on from there, so the buffer needs no clearing."""
+        """The buffer, the index and `is_continued`, for the next launch that writes the report.
+
+        The step's first such launch overwrites the int64 and later ones update it, so the buffer is never cleared.
+        """
         is_continued, self._is_started = self._is_started, True
         return self._buffer, self._index, int(is_continued)
 
@@ -89,6 +95,7 @@ class PreparedLaunches:
 
 
 def _prepare(launch: Launch) -> tuple[Any, Range, list[Any], list[tuple[int, int]], list[int]]:
+    """Builds the kernel, and notes the positions of the arguments that `enqueue` has to fill in or to make images."""
     kernel, groups, arguments = launch
     kernel.build([_declared_type(argument, kernel.dtype) for argument in arguments])
     template = [argument.buffer if isinstance(argument, ImageOf) else argument for argument in arguments]

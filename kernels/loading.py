@@ -24,6 +24,7 @@ RESIDUE_FAMILY = "residue"
 
 
 def forced_family(family: str | None = None) -> str | None:
+    """The family that `family`, or else the variable BLASGRAPH_FAMILY, asks for."""
     forced, names = family or os.environ.get("BLASGRAPH_FAMILY"), (*get_args(Family), RESIDUE_FAMILY)
     if forced and forced not in names:
         raise ValueError(f"unknown kernel family {forced!r}: choose from {', '.join(names)}")
@@ -33,7 +34,7 @@ def forced_family(family: str | None = None) -> str | None:
 def load_kernels(context: cl.Context, device: cl.Device, dtype: npt.DTypeLike, family: str | None = None) -> Kernels:
     """The best kernels that build and give right answers on the device. Raises `KernelError` if there are none.
 
-    A lack of memory passes over no family. The driver's error is raised, so that a later call can try again.
+    If memory runs out, the driver's error is raised and no slower family is chosen, so a later call can try again.
     `family`, or else the variable BLASGRAPH_FAMILY, sends every product through that family if the device can run it.
     """
     forced = forced_family(family)
@@ -43,7 +44,11 @@ def load_kernels(context: cl.Context, device: cl.Device, dtype: npt.DTypeLike, f
 
 
 def load_residues(context: cl.Context, device: cl.Device, dtype: npt.DTypeLike) -> ResidueFamily | None:
-    """None if the device has no form of them, if the tuner found them slower, or, with a warning, if they fail."""
+    """The kernels that multiply by residues.
+
+    None if the device cannot run them, or if the tuner found them slower than the native kernels. Also None, after a
+    warning, if they fail to build or give a wrong answer.
+    """
     compiler, forms = Compiler(context, device, np.dtype(dtype)), suitable_forms(device)
     if tuned := load_tuned_residues(device, compiler.dtype):
         if not tuned.gains and forced_family() != RESIDUE_FAMILY:
@@ -60,7 +65,7 @@ def load_residues(context: cl.Context, device: cl.Device, dtype: npt.DTypeLike) 
 
 
 def int8_tops_per_unit(device: cl.Device) -> float:
-    """The int8 multiply's rate, as the tuner found it or else as is typical. Zero if it has no matrix units."""
+    """The rate of int8 products on one compute unit, tuned or else typical. Zero without matrix units."""
     if not (typical := typical_tops_per_unit(device)):
         return 0.0
     tuned = load_tuned_residues(device, np.dtype("float64")) or load_tuned_residues(device, np.dtype("float32"))
@@ -68,6 +73,7 @@ def int8_tops_per_unit(device: cl.Device) -> float:
 
 
 def _candidates(compiler: Compiler) -> list[Recipe]:
+    """Best first: the tuner's winners, and then each family's default and its least demanding recipe."""
     candidates = load_tuned(compiler.device, compiler.dtype)
     for name in suitable_families(compiler.device):
         offered = recipes(compiler.device, compiler.dtype, name)

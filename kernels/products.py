@@ -85,7 +85,7 @@ class Products:
         return [first, self._elementwise.sum_layers(alpha, partial, grid.slices, beta, c)]
 
     def multiply_members(self, a: Members, b: Members, c: Members, count: int) -> list[Launch]:
-        """Each member of c = that of a times that of b, all side by side."""
+        """c[i] = a[i] b[i] for each of the `count` members of a stack. One launch takes many members at once."""
         grid = self._footprint.stack_grid(c.first.rows, c.first.cols, a.first.cols, count)
         launches = []
         for first in range(0, count, _MOST_LAYERS):
@@ -117,7 +117,7 @@ class Products:
         c: Block,
         stair: int = 0,
     ) -> Launch:
-        """The product of parts of packed factors. `Factors` in packed.cl explains `stair`."""
+        """c = alpha a b + beta c, from parts of two packed factors. `Factors` in packed.cl explains `stair`."""
         footprint = self._footprint
         slice_depth = grid.slice_depth * footprint.parts
         factors = _FACTORS.pack(a.offset, b.offset, a.pitch, footprint.padded_depth(depth), slice_depth, stair)

@@ -1,4 +1,4 @@
-"""From the sources in cl/ to kernels that can be launched, by way of cached binaries."""
+"""Builds the sources in cl/ into kernels, and caches the binaries."""
 
 import functools
 import logging
@@ -13,6 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from blasgraph.kernels.cache import Store, fingerprint
+from blasgraph.kernels.device_traits import identity
 from blasgraph.kernels.ranges import Range, folded_range, needs_folded_groups, plain_range
 
 logger = logging.getLogger(__name__)
@@ -23,16 +24,12 @@ _SOURCES = Path(__file__).with_name("cl")
 _ONLY_SM_90A = "//sm_90a "
 """Starts a line of PTX that NVIDIA's OpenCL compiler would refuse, but that its assembler takes for sm_90a."""
 _binaries = Store("programs")
-_building = threading.Lock()  # warning filters are global, and like devices should wait for one build and share it
+_building = threading.Lock()
+"""One build runs at a time. Warning filters are global, and a second device of a model can then reuse the binary."""
 
 
 class KernelError(RuntimeError):
     """A kernel does not build on a device, or gives a wrong answer there."""
-
-
-def identity(device: cl.Device) -> str:
-    """Equal for devices that can share binaries and tuned parameters."""
-    return " / ".join((device.name, device.platform.name, device.platform.version, device.driver_version))
 
 
 @functools.cache
@@ -90,8 +87,9 @@ class Compiler:
                 except cl.Error as error:
                     logger.warning("rebuilding %s, because the driver refuses its cached binary: %s", file, error)
             program = self._build_from_source(file, defines, options)
-            # Among several devices, runtimes disagree on which binary is whose. Asked for a binary, PoCL compiles
-            # two more forms of the kernel, and adds the very entries to its cache that folding avoids.
+            # Two cases are not cached. In a context of several devices, runtimes disagree on which binary is whose.
+            # And when an old PoCL is asked for a binary, it compiles two more copies of the kernel, which brings back
+            # the abort that ranges.py works round.
             if self.context.num_devices == 1 and not self.folds_groups:
                 _binaries.put(name, program.binaries[0])
             return program
@@ -110,7 +108,7 @@ class Compiler:
 
 
 def _for_sm_90a(program: cl.Program, device: cl.Device) -> bytes:
-    """NVIDIA's binaries are PTX text."""
+    """The program's binary, which on NVIDIA is PTX text, with its `_ONLY_SM_90A` lines uncommented."""
     ptx = program.binaries[program.devices.index(device)]
     return ptx.replace(_ONLY_SM_90A.encode(), b"").replace(b".target sm_90", b".target sm_90a")
 

@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
+from blasgraph.kernels.device_traits import is_cpu
+
 _FIRST_SOUND_POCL = 7
 _OFFSET_BITS = 15  # PoCL compiles a narrow launch for counts and offsets below 65535
 
@@ -28,7 +30,7 @@ class Range(NamedTuple):
 
 def needs_folded_groups(device: cl.Device) -> bool:
     pocl = re.search(r"\bpocl (\d+)\.", device.platform.version, re.IGNORECASE)
-    return pocl is not None and int(pocl[1]) < _FIRST_SOUND_POCL and bool(device.type & cl.device_type.CPU)
+    return pocl is not None and int(pocl[1]) < _FIRST_SOUND_POCL and is_cpu(device)
 
 
 def plain_range(groups: tuple[int, int], items: int) -> Range:

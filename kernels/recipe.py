@@ -21,15 +21,19 @@ def round_up(value: int, multiple: int) -> int:
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a multiply kernel divides a product. Sizes count reals, of which a complex element has two."""
+    """How a multiply kernel divides a product. Sizes count reals, of which a complex element has two.
 
-    rows: int  # a work-group's tile of C: a whole number of panels each way
+    A work-group computes a tile of C, and each of its work-items a patch of that tile. The factors pass through local
+    memory in stages, each `depth` terms deep, so that one can be loaded while another is multiplied.
+    """
+
+    rows: int  # of a tile; a multiple of the packed panels' width, and so is `cols`
     cols: int
-    depth: int  # the terms that it takes at a time
-    patch_rows: int  # the sums that a work-item holds in registers
+    depth: int
+    patch_rows: int  # of a patch, whose sums stay in registers
     patch_cols: int
-    width: int = 2  # of a vector
-    stages: int = 2  # of local memory
+    width: int = 2  # the reals in a vector
+    stages: int = 2
     residents: int = 1  # the work-groups that it takes to keep a compute unit busy
     images: bool = False  # local-memory: the factors are read through the texture cache
 
@@ -48,7 +52,11 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Packing:
-    """A packed layout, and the tilings that read it. Packed tiles serve steps of any shape, so both share it."""
+    """A layout for packed factors, and the two tilings that read it.
+
+    A packed factor is made of panels of `left_panel` rows of A, or `right_panel` columns of B. Steps of different
+    shapes may read the same packed factor, so both tilings must use one layout.
+    """
 
     left_panel: int
     right_panel: int
@@ -60,8 +68,10 @@ class Packing:
 
 @dataclass(frozen=True)
 class Recipe:
+    """A family of kernels with all its parameters chosen."""
+
     family: Family
-    items: int  # in a work-group of the kernels that all families share: 1 on a CPU
+    items: int  # work-items in a group, for all kernels but the multiply itself; 1 on a CPU
     leaf: int  # the side of the diagonal blocks that trsm and trmm leave to substitution
     packing: Packing | None = None  # the direct family has none
 

@@ -1,4 +1,7 @@
-"""The launcher of reductions, and how it shares rows among work-groups."""
+"""The launcher of reductions, and how it shares rows among work-groups.
+
+cl/reduce.cl explains lanes, sharers, batches and slices.
+"""
 
 from typing import NamedTuple
 
@@ -10,21 +13,21 @@ from blasgraph.kernels.recipe import bits_for, ceil_div, round_up
 OPERATIONS = "sum", "max", "min", "norm"
 
 _BATCH = 8  # elements that a lane loads at once
-_FEWEST_BATCHES = 8  # of a lane in a slice; shorter slices would not repay the launch that joins them
+_FEWEST_BATCHES = 8  # that a lane takes in a slice; shorter slices would not repay the launch that joins them
 _CPU_LANES = 64
-_COALESCED_BYTES = 512  # of a column, that neighbouring lanes read together
+_COALESCED_BYTES = 512  # that neighbouring lanes should read together, when they read down a column
 _GROUPS_FOR_EACH_UNIT = 32  # several times what a GPU's unit runs at once, so that all units end together
 
 
 class ReductionGrid(NamedTuple):
-    sharer_bits: int
-    row_groups: int
+    sharer_bits: int  # 2**sharer_bits lanes share each row
+    row_groups: int  # the work-groups that it takes to cover the rows, for each slice
     slices: int
     slice_cols: int
 
 
 class ReductionShapes(NamedTuple):
-    """Pure arithmetic, for one device and precision."""
+    """Chooses a reduction's work-groups from a device's sizes alone, so that the planner can ask too."""
 
     items: int
     compute_units: int
@@ -35,13 +38,16 @@ class ReductionShapes(NamedTuple):
         return bits_for(_CPU_LANES if self.items == 1 else self.items)
 
     def grid(self, rows: int, cols: int, row_major: bool, may_slice: bool = True) -> ReductionGrid:
-        """Where rows are too few to fill the device, each is cut into slices."""
+        """As many lanes share a row as it has batches, and if that leaves the device idle, rows are cut into slices."""
+        # If columns are contiguous, a work-group keeps enough rows for its lanes to read long runs of memory.
         together = _CPU_LANES if self.items == 1 else _COALESCED_BYTES // self.itemsize
         least_row_bits = 0 if row_major else bits_for(min(rows, together))
         sharer_bits = max(0, min(self.lane_bits - least_row_bits, bits_for(ceil_div(cols, _BATCH))))
-        row_groups, sweep = ceil_div(rows, 1 << (self.lane_bits - sharer_bits)), _BATCH << sharer_bits
+        row_groups = ceil_div(rows, 1 << (self.lane_bits - sharer_bits))
+        sweep = _BATCH << sharer_bits  # the columns that a row's sharers take with one batch each
         wanted = self.compute_units * _GROUPS_FOR_EACH_UNIT // row_groups if may_slice else 1
-        slice_cols = round_up(ceil_div(cols, max(1, min(wanted, cols // (_FEWEST_BATCHES * sweep)))), sweep)
+        slices = max(1, min(wanted, cols // (_FEWEST_BATCHES * sweep)))
+        slice_cols = round_up(ceil_div(cols, slices), sweep)
         return ReductionGrid(sharer_bits, row_groups, ceil_div(cols, slice_cols), min(cols, slice_cols))
 
     def scratch_bytes(self, rows: int, cols: int) -> int:

@@ -11,10 +11,11 @@ import pyopencl as cl
 
 from blasgraph.kernels.block import Block, Packed
 from blasgraph.kernels.cache import Store, fingerprint
+from blasgraph.kernels.device_traits import identity
 from blasgraph.kernels.errors import is_memory_shortage
 from blasgraph.kernels.launch import PreparedLaunches
 from blasgraph.kernels.launchers import Kernels
-from blasgraph.kernels.programs import Compiler, KernelError, identity, sources_fingerprint
+from blasgraph.kernels.programs import Compiler, KernelError, sources_fingerprint
 from blasgraph.kernels.recipe import Recipe
 from blasgraph.kernels.unpacked_tilings import tilings_of
 
@@ -39,7 +40,7 @@ def check(compiler: Compiler, recipe: Recipe) -> None:
 
 
 def check_once(compiler: Compiler, subject: object, trial: Callable[[], None]) -> None:
-    """Raises `KernelError` unless the trial passes. A pass is remembered for the device.
+    """Raises `KernelError` unless the trial passes. A pass is cached, so each device runs the trial once.
 
     A lack of memory says nothing about the kernels, so it is raised as the driver reported it, never as `KernelError`.
     """
@@ -60,20 +61,20 @@ def check_once(compiler: Compiler, subject: object, trial: Callable[[], None]) -
 
 
 def _failure(trial: Callable[[], None]) -> cl.Error | None:
-    """The driver's error, if it has one."""
+    """Runs the trial, and returns the driver's error, if any. A wrong answer or a failed build is raised."""
     try:
         trial()
     except cl.Error as error:
         return error
     except KernelError as error:
-        if isinstance(error.__cause__, cl.Error) and is_memory_shortage(error):  # a build ran out
+        if isinstance(error.__cause__, cl.Error) and is_memory_shortage(error):  # a build ran out of memory
             return error.__cause__
         raise
     return None
 
 
 def _require_room(compiler: Compiler) -> None:
-    """Drivers allocate lazily, so the memory has to be written to."""
+    """Raises the driver's error if the device is short of memory. Drivers allocate lazily, so this writes to it."""
     size = min(_AMPLE_BYTES, compiler.device.max_mem_alloc_size // 2) // 4 * 4
     buffer = cl.Buffer(compiler.context, cl.mem_flags.READ_WRITE, size)
     cl.enqueue_fill_buffer(
@@ -83,6 +84,7 @@ def _require_room(compiler: Compiler) -> None:
 
 
 def _one_tiling_each(recipe: Recipe) -> list[Recipe]:
+    """Copies of the recipe that each use one of its tilings for every shape, so that a small product tests both."""
     if not (packing := recipe.packing):
         return [recipe]
     return [replace(recipe, packing=replace(packing, large=one, thin=one)) for one in {packing.large, packing.thin}]
@@ -93,7 +95,10 @@ def _check_product(compiler: Compiler, kernels: Kernels) -> None:
 
 
 def small_integers(compiler: Compiler, shape: tuple[int, int, int]) -> tuple[Array, Array, Array]:
-    """A, the transpose of B, and C. Unpacked factors need the most local memory when both are contiguous along k."""
+    """A, the transpose of B, and C, with elements so small that every sum is exact.
+
+    Both factors are contiguous along k, because the unpacked kernel then needs the most local memory.
+    """
     (m, n, k), dtype, random = shape, compiler.dtype, np.random.default_rng(0)
 
     def integers(rows: int, cols: int) -> Array:
@@ -120,7 +125,7 @@ def check_exact_product(compiler: Compiler, a: Array, b: Array, c: Array, prepar
 def prepare_product(
     kernels: Kernels, context: cl.Context, alpha: complex, a: Block, b: Block, beta: complex, c: Block
 ) -> PreparedLaunches:
-    """A whole product, with room of its own for the packed factors."""
+    """The launches of c = alpha a b + beta c. If the factors are to be packed, this allocates buffers for them."""
     if not kernels.footprint.packs(c.rows, c.cols, a.cols):
         return PreparedLaunches(kernels.multiply(alpha, a, b, beta, c, None))
     packed_bytes = kernels.footprint.packed_bytes

@@ -1,8 +1,8 @@
-"""The defines that fit the sources in cl/ to a recipe."""
+"""Turns a recipe into the `#define` lines that the sources in cl/ are built with."""
 
 import pyopencl as cl
 
-from blasgraph.kernels.families import compute_capability
+from blasgraph.kernels.device_traits import compute_capability
 from blasgraph.kernels.footprint import Footprint
 from blasgraph.kernels.programs import Defines
 from blasgraph.kernels.recipe import Tiling

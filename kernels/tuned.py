@@ -11,8 +11,8 @@ import numpy as np
 import pyopencl as cl
 
 from blasgraph.kernels.cache import cache_directory, fingerprint, write_atomically
+from blasgraph.kernels.device_traits import identity
 from blasgraph.kernels.families import recipes, suitable_families, thin_variants
-from blasgraph.kernels.programs import identity
 from blasgraph.kernels.recipe import Packing, Recipe, Tiling
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _VERSION = 1
 class TunedResidues(NamedTuple):
     form: str
     tops_per_unit: float
-    """Of the int8 multiply alone, on one compute unit."""
+    """The rate of the int8 multiply alone, on one compute unit."""
     gains: bool
     """Whether a large product by residues was faster than a native one."""
 
@@ -47,7 +47,7 @@ def save_tuned(
 
 
 def load_tuned(device: cl.Device, dtype: np.dtype[Any]) -> list[Recipe]:
-    """Best first. Only recipes that the tuner could have chosen are believed: others may be unsafe to launch."""
+    """Best first. A file with a recipe that the tuner never tries is ignored, since that may be unsafe to launch."""
 
     def read(content: dict[str, Any]) -> list[Recipe]:
         bases = [base for family in suitable_families(device) for base in recipes(device, dtype, family)]

@@ -15,6 +15,7 @@ import numpy.typing as npt
 import pyopencl as cl
 
 from blasgraph.kernels.block import Block
+from blasgraph.kernels.device_traits import has_float64
 from blasgraph.kernels.errors import is_memory_shortage
 from blasgraph.kernels.families import recipes, suitable_families, thin_variants
 from blasgraph.kernels.launchers import Kernels
@@ -35,7 +36,7 @@ _SIZES = 384, 768, 1536, 2304, 4096, 6144  # the search uses the first at which 
 _LONG_ENOUGH = 0.02  # seconds
 _REPEATS = 4
 _NOISE = 1.03  # the earliest candidate within this factor of the fastest wins
-_LARGE_SHARE, _THIN_SHARE = 0.7, 0.85  # of the time, by which those searches end; residues get the rest
+_LARGE_SHARE, _THIN_SHARE = 0.7, 0.85  # the shares of the time after which those searches stop; residues get the rest
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def tune(
     `on_progress` gets the fraction that is done and the name of the candidate that is next.
     """
     wanted: list[np.dtype[Any]] = [np.dtype(dtype) for dtype in dtypes]
-    usable = [dtype for dtype in wanted if np.finfo(dtype).bits == 32 or device.double_fp_config]
+    usable = [dtype for dtype in wanted if np.finfo(dtype).bits == 32 or has_float64(device)]
     end, results = time.monotonic() + seconds, []
     for done, dtype in enumerate(usable):
 
@@ -81,7 +82,11 @@ def tune(
 
 
 class _Search:
-    """Large steps choose the family and the packed layout. Thin steps then choose among tilings of that layout."""
+    """Tunes one precision, in three rounds.
+
+    A large square product chooses the family and the packed layout. A thin product then chooses among the tilings that
+    read that layout. Last, each form of the residue multiply is timed against the winner.
+    """
 
     def __init__(self, compiler: Compiler, seconds: float, report: Callable[[float, str], None]) -> None:
         self._compiler, self._report = compiler, report
@@ -173,7 +178,7 @@ class _Search:
         """A product's best time, and the events of its last run."""
         m, n, k = shape
         dtype = self._compiler.dtype
-        # Random data, since a GPU multiplies zeros at a higher clock. Overlapping rows need little of it.
+        # Random data, since a GPU multiplies zeros at a higher clock. Both strides are 1, so little is needed.
         reals = np.random.default_rng(0).uniform(-1, 1, 4 * (m + n + k)).astype(np.finfo(dtype).dtype)
         factors = cl.Buffer(self._compiler.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=reals)
         result = cl.Buffer(self._compiler.context, cl.mem_flags.READ_WRITE, m * n * dtype.itemsize)
@@ -190,7 +195,7 @@ class _Search:
 
 def _pass_over(candidate: object, error: Exception) -> None:
     if isinstance(error, cl.Error) and is_memory_shortage(error):
-        raise error  # or a slow candidate would win for good
+        raise error  # skipping this candidate could save a slower one as the winner
     logger.info("passing over %s: %s", candidate, error)
 
 

@@ -13,7 +13,7 @@ _WIDE_COPY_BYTES = 16
 
 
 class _Form(NamedTuple):
-    """How a factor is copied into local memory. stages.cl explains it."""
+    """How a factor is copied into local memory: the `Form` of stages.cl."""
 
     row_major: bool
     width: int
@@ -65,7 +65,7 @@ class Unpacked:
         return self._compiler.kernel(f"{name}_unpacked.cl", name, tiling.patches, defines)
 
     def _form(self, factor: Block) -> _Form:
-        """Wide copies need lines that are contiguous, and that start and end on a multiple of their width."""
+        """Copies are 16 bytes wide if each row (or column) is contiguous, and starts and ends on a multiple of that."""
         lines = factor if factor.row_major else factor.transposed()
         width = _WIDE_COPY_BYTES // self._footprint.itemsize
         aligned = lines.col_stride == 1 and not any(x % width for x in (lines.offset, lines.row_stride, lines.cols))

@@ -9,17 +9,20 @@ class Rated(NamedTuple):
     """A tiling, and the clock cycles that one of its work-groups takes."""
 
     tiling: Tiling
-    alone: float  # for each term, when it has a compute unit to itself
-    sharing: float  # for each term, of the time of a compute unit that has several
-    ends: float  # to fill its ring and to store its sums
+    alone: float  # for each term along k, when the group has a compute unit to itself
+    sharing: float  # for each term, the group's share of the time of a compute unit that runs several
+    ends: float  # once, to load the first stages and to store the sums
 
     def cycles(self, groups: int, terms: int, compute_units: int) -> float:
-        """Until the busiest compute unit is done."""
+        """The time of a launch of `groups` equal work-groups, which is that of the busiest compute unit."""
         most = ceil_div(groups, compute_units)
         return terms * max(self.alone, most * self.sharing) + most * self.ends
 
     def staircase_cycles(self, groups: int, longest: int, compute_units: int) -> float:
-        """For sums that shrink from `longest` terms to none. The short ones fill most gaps, so there are no rounds."""
+        """The time of a trmm, whose tiles have from `longest` terms down to almost none.
+
+        Long tiles start first and short ones fill the gaps, so all compute units get nearly the same work.
+        """
         mean = (longest + self.tiling.rows) / 2
         return groups / compute_units * (mean * self.sharing + self.ends) + _UNEVENNESS * longest * self.alone
 
@@ -42,17 +45,17 @@ _MODEST_PRODUCTS = (
     Rated(Tiling(64, 16, 16, 2, 4, stages=3), 42, 42, 500),
 )
 
-# Narrowest first. They fit 48 KiB too.
+# The tilings of trsm, narrowest first. They fit 48 KiB too.
 SOLVES = (
     Tiling(64, 16, 16, 2, 4, stages=3, residents=2),
     Tiling(64, 32, 16, 2, 8, stages=3, residents=2),
     Tiling(64, 64, 16, 4, 8, stages=2, residents=2),
 )
 
-_UNEVENNESS = 0.25  # the share of a staircase's longest tile by which the busiest compute unit ends late
+_UNEVENNESS = 0.25  # in a trmm, the busiest compute unit ends this share of the longest tile's time late
 _LAUNCH_CYCLES = 20_000  # the host's time for one more launch
-_LAYER_CYCLES = 300  # the slices of an element are added one after the other
-_BYTES_PER_CYCLE = 1000  # of the device's memory
+_LAYER_CYCLES = 300  # for each slice, since an element's slices are added one after the other
+_BYTES_PER_CYCLE = 1000  # the bandwidth of the device's memory
 
 
 def tilings_of(recipe: Recipe) -> tuple[Rated, ...]:

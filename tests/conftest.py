@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 # Built programs are kept from run to run, apart from the user's own cache and tuning results.
 os.environ.setdefault("BLASGRAPH_CACHE_DIR", str(Path(tempfile.gettempdir(), "blasgraph-tests")))
 
+from blasgraph.kernels import is_cpu
 from blasgraph.scheduler.planning import cost
-from blasgraph.scheduler.runtime.devices.discovery import is_cpu
 from tests import fake_cuda_driver, rig
 
 settings.register_profile(

@@ -13,7 +13,8 @@ import blasgraph as bg
 from blasgraph import lazy
 from blasgraph.decompose import kinds
 from blasgraph.frontend.scheduler import engine_of
-from blasgraph.scheduler.runtime.devices.device import budgets, tick_seconds
+from blasgraph.scheduler.runtime.devices.device import tick_seconds
+from blasgraph.scheduler.runtime.devices.opening import budgets
 from blasgraph.scheduler.runtime.execute.launches import launches_for
 from blasgraph.scheduler.units import GiB
 from tests import rig

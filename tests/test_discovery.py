@@ -119,7 +119,9 @@ def test_an_accelerator_is_no_gpu(install):
     install(FakePlatform("emulation", emulator), FakePlatform(POCL, cpu))
     assert select_devices(None) == select_devices("all") == [cpu]
     assert select_devices("0") == [emulator]
-    with pytest.raises(bg.NoDeviceError, match="asks for a GPU"):
+    with pytest.raises(
+        bg.NoDeviceError, match=r"asks for a GPU.*choose from cpu, all, 0, 1, or install your GPU's \w+ driver$"
+    ):
         select_devices("gpu")
     install(FakePlatform("emulation", emulator))
     assert select_devices(None) == [emulator]

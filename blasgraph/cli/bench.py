@@ -17,8 +17,8 @@ from blasgraph.cli.devices import distinct_devices
 from blasgraph.cli.drafts import check_suffix, drafts
 from blasgraph.cli.options import choose_several
 from blasgraph.cli.output import WrongResultError, print_json
+from blasgraph.kernels import is_cpu
 from blasgraph.scheduler.drafts import blamed_on
-from blasgraph.scheduler.runtime.devices.discovery import is_cpu
 from blasgraph.scheduler.units import format_seconds
 
 _LONGEST_NUMPY_CALL = 3  # seconds

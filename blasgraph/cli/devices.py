@@ -12,9 +12,9 @@ from blasgraph.cli.drafts import drafts
 from blasgraph.cli.output import print_json, print_table
 from blasgraph.cli.streams import summary_of
 from blasgraph.frontend.scheduler import engine_of
-from blasgraph.kernels import suitable_families
+from blasgraph.kernels import has_float64, is_cpu, is_gpu, suitable_families
 from blasgraph.scheduler.drafts import blamed_on
-from blasgraph.scheduler.runtime.devices.discovery import find_devices, has_float64, is_cpu, is_gpu, select_devices
+from blasgraph.scheduler.runtime.devices.discovery import find_devices, select_devices
 from blasgraph.scheduler.units import format_bytes
 
 

@@ -23,10 +23,10 @@ from blasgraph.frontend.submitting import hand_over
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.plan_and_trace import Plan
 from blasgraph.scheduler.planning.policies import Policy
-from blasgraph.scheduler.runtime.devices.device import open_devices
 from blasgraph.scheduler.runtime.devices.device_set import DeviceSet
 from blasgraph.scheduler.runtime.devices.discovery import DeviceChoice, select_devices
 from blasgraph.scheduler.runtime.devices.forks import begin_using_opencl
+from blasgraph.scheduler.runtime.devices.opening import open_devices
 from blasgraph.scheduler.runtime.engine import Engine
 from blasgraph.scheduler.runtime.jobs.job import Job
 from blasgraph.scheduler.runtime.jobs.recording import Recording

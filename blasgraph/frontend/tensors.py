@@ -15,7 +15,8 @@ from blasgraph.frontend.precision import PRECISION_NAMES
 from blasgraph.frontend.sources import NUMPY_RESULT, Form, ResultType
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.runtime.devices.cuda_bridge import BridgeError, CudaGpu, gpu_at
-from blasgraph.scheduler.runtime.devices.cuda_copies import CudaRect, Element
+from blasgraph.scheduler.runtime.devices.cuda_copies import CudaRect
+from blasgraph.scheduler.runtime.devices.cuda_copy_kernel import Element
 from blasgraph.scheduler.runtime.storage.cuda_array import CudaArray
 from blasgraph.scheduler.runtime.storage.host import HostArray
 from blasgraph.scheduler.runtime.storage.interface import Storage, StridedStorage

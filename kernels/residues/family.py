@@ -4,8 +4,8 @@ import struct
 from typing import NamedTuple
 
 from blasgraph.kernels.block import Block, Side
+from blasgraph.kernels.device_traits import compute_capability
 from blasgraph.kernels.elementwise import Elementwise
-from blasgraph.kernels.families import compute_capability
 from blasgraph.kernels.launch import Launch, Memory, Number, Report, scalar_argument
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.products import Panels, Products

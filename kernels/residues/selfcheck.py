@@ -19,7 +19,7 @@ _SHAPE = BLOCK_ROWS + 5, 70, 650  # ragged, and deep enough to go round a ring o
 
 
 def checked_family(compiler: Compiler, recipe: Recipe, form: Form) -> ResidueFamily:
-    """Raises as `check_once` does."""
+    """The residue kernels, once they have passed their check. Raises `KernelError` if they fail it."""
     family = ResidueFamily(compiler, recipe, form)
     check_once(compiler, (recipe, form), partial(_check_product, compiler, family))
     return family
@@ -28,7 +28,7 @@ def checked_family(compiler: Compiler, recipe: Recipe, form: Form) -> ResidueFam
 def _check_product(compiler: Compiler, family: ResidueFamily) -> None:
     a, b, c = small_integers(compiler, _SHAPE)
     a[-1], b[:, 1] = 0, 0
-    a[-1, :2] = 1, 2.0**-100  # a row that cannot be rounded to integers, though its sums stay exact
+    a[-1, :2] = 1, 2.0**-100  # the guard refuses this row; the 2⁻¹⁰⁰ meets only zeros, so its sums stay exact
     report = np.zeros(1, np.int64)
     buffer = cl.Buffer(compiler.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=report)
     check_exact_product(compiler, a, b, c, partial(prepare_residue_product, family, buffer))
@@ -47,7 +47,7 @@ def prepare_residue_product(
     beta: complex,
     c: Block,
 ) -> PreparedLaunches:
-    """A whole product into a row-major `c`, with scratch memory of its own."""
+    """The launches of c = alpha a b + beta c for a row-major `c`. This allocates their scratch memory."""
     new_buffer = partial(cl.Buffer, context, cl.mem_flags.READ_WRITE)
     scratch = new_buffer(family.footprint.update(c.rows, c.cols, a.cols)[1].end)
     step = ResidueStep(family, 0, Report(report or new_buffer(8), 0))

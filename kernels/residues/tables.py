@@ -7,7 +7,7 @@ from blasgraph.kernels.programs import Defines
 from blasgraph.moduli import MODULI
 
 GUARD_FACTOR = 4
-"""A sum of k terms is accepted with an error of this many times √k roundings of its terms' magnitudes."""
+"""The guard accepts a sum of k terms whose error is at most GUARD_FACTOR √k u (|A||B|); u is the unit roundoff."""
 
 
 def table_defines(counts: range) -> Defines:
@@ -31,11 +31,13 @@ def table_defines(counts: range) -> Defines:
 
 
 def _weight(product: int, modulus: int) -> int:
+    """The number that is 1 modulo `modulus`, and 0 modulo all other factors of `product`."""
     others = product // modulus
     return others * pow(others, -1, modulus)
 
 
 def _byte_weights(modulus: int, first: int) -> int:
+    """The residues of four successive powers of 256, as the bytes of one word."""
     return int.from_bytes(bytes(pow(256, place, modulus) for place in range(first, first + 4)), "little")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from blasgraph.kernels import Kernels, load_kernels, suitable_families
+from blasgraph.kernels import Kernels, has_float64, is_gpu, load_kernels, suitable_families
 from blasgraph.kernels.families import recipes
 from blasgraph.kernels.programs import Compiler
 from blasgraph.kernels.recipe import Recipe
@@ -17,7 +17,7 @@ DTYPES = ["float32", "float64", "complex64", "complex128"]
 def open_context() -> cl.Context:
     """On a GPU if there is one."""
     devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    device = max(devices, key=_is_gpu)
+    device = max(devices, key=is_gpu)
     return cl.Context([device])
 
 
@@ -28,7 +28,7 @@ def open_queue() -> cl.CommandQueue:
 def tensor_kernels(device, dtype, hopper=True, **options):
     """Where the device has no matrix units, these run on the stand-ins of portable.cl."""
     fitting = [recipe for recipe in recipes(device, dtype, "tensor") if recipe.packing.hopper == hopper]
-    if not fitting or not device.double_fp_config or ("tensor" not in suitable_families(device) and _is_gpu(device)):
+    if not fitting or not has_float64(device) or ("tensor" not in suitable_families(device) and is_gpu(device)):
         pytest.skip(f"{device.name} cannot run this form of the tensor family")
     return Kernels(Compiler(open_context(), device, dtype), fitting[0 if hopper else -2], **options)
 
@@ -40,17 +40,13 @@ def forced_kernels(family, dtype):
         return tensor_kernels(queue.device, dtype, always_packs=family == "tensor")
     if family not in ["direct-in-groups", *suitable_families(queue.device)]:
         pytest.skip(f"{queue.device.name} cannot run the {family} family")
-    if np.finfo(dtype).bits == 64 and not queue.device.double_fp_config:
+    if np.finfo(dtype).bits == 64 and not has_float64(queue.device):
         pytest.skip(f"{queue.device.name} has no float64")
     if family == "direct-in-groups":  # the form that GPUs get
         return Kernels(Compiler(queue.context, queue.device, dtype), Recipe("direct", 256, 128))
     kernels = load_kernels(queue.context, queue.device, dtype, family)
     assert kernels.family == family
     return kernels
-
-
-def _is_gpu(device):
-    return bool(device.type & cl.device_type.GPU)
 
 
 @pytest.fixture

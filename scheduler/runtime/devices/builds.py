@@ -1,4 +1,4 @@
-"""When the host built a device's kernels, so that a trace can say what waited for that."""
+"""A record of when the host was building a device's kernels, so that a trace can explain the wait."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,13 +8,13 @@ from blasgraph.kernels import Launch, PreparedLaunches
 
 
 class BuildLog:
-    """A kernel is built once, so the log stays short and a job that builds nothing pays nothing."""
+    """Only builds are recorded, and each kernel is built once, so the log stays short."""
 
     def __init__(self) -> None:
         self.periods: list[tuple[float, float]] = []
-        """On the host's clock."""
+        """The start and end of each build, by `time.perf_counter`."""
         self._built: set[int] = set()
-        """By identity: a reference to a kernel would keep its context alive after the device is closed."""
+        """The `id` of each built kernel. A reference would keep its context alive after the device is closed."""
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -23,7 +23,7 @@ class BuildLog:
         self.periods.append((began, perf_counter()))
 
     def prepare(self, launches: Sequence[Launch]) -> PreparedLaunches:
-        """This builds the kernels that the device has not launched before."""
+        """Prepares the launches, and records the time if that builds a kernel."""
         kernels = {id(launch.kernel) for launch in launches}
         if kernels <= self._built:
             return PreparedLaunches(launches)

@@ -66,10 +66,11 @@ class CudaGpu:
             self.close = undo.pop_all().close
 
     def call(self, name: str, *arguments: object) -> Any:
+        """Calls a function of the CUDA driver that needs no context."""
         return _call(self.driver, name, *arguments)
 
     def call_here(self, name: str, *arguments: object) -> Any:
-        """The same in this GPU's context."""
+        """Calls a function of the CUDA driver in this GPU's context."""
         with self._current():
             return self.call(name, *arguments)
 
@@ -77,7 +78,7 @@ class CudaGpu:
         return other.ordinal == self.ordinal or bool(self.call("cuDeviceCanAccessPeer", self._device, other._device))
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        """Between addresses that this GPU may use."""
+        """Copies between two addresses, which may be on any GPUs that this one can reach."""
         self._run("cuMemcpyDtoDAsync", target, source, nbytes, self._stream)
 
     def upload(self, target: int, array: NDArray[Any]) -> None:
@@ -104,7 +105,7 @@ class CudaGpu:
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        """The thread may be the caller's, whose own context must be current again afterwards."""
+        """Makes this GPU's context current, and then restores the one before: the thread may be the user's."""
         self.call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -123,13 +124,13 @@ def ordinal_of(handle: cl.Device) -> int:
 
 
 def gpu_at(ordinal: int) -> CudaGpu:
-    """The one that serves all callers' arrays on a GPU. Those outlive schedulers, so it is never closed."""
+    """The process's shared `CudaGpu` with this number. It is never closed, as users' arrays outlive schedulers."""
     with _opening:
         return _gpu_at(_driver(), ordinal)
 
 
 def gpu_of(device: Device) -> CudaGpu | None:
-    """The same for a device, if it can share memory with CUDA."""
+    """The shared `CudaGpu` of an opened device, or None if the device cannot share memory with CUDA."""
     if device not in _gpus_of_devices:
         gpu = None
         with suppress(BridgeError):
@@ -139,7 +140,10 @@ def gpu_of(device: Device) -> CudaGpu | None:
 
 
 def closed_with(owner: object, close: Callable[[], object]) -> Callable[[], object]:
-    """CUDA's objects do not free themselves. This calls `close` once: when it is called, or else when `owner` dies."""
+    """Returns a function that calls `close` at most once. It also runs when `owner` is collected.
+
+    CUDA's objects do not free themselves, as pyopencl's do.
+    """
 
     def close_quietly() -> None:
         with suppress(BridgeError, cl.Error):
@@ -152,7 +156,7 @@ def closed_with(owner: object, close: Callable[[], object]) -> Callable[[], obje
 
 
 class Allocation:
-    """Ordinary memory on a GPU. CUDA lets the work that is still using it end before it frees it."""
+    """Memory on a GPU that only CUDA sees. Closing it waits for the work that still uses it."""
 
     def __init__(self, gpu: CudaGpu, nbytes: int) -> None:
         self.address = int(gpu.call_here("cuMemAlloc", max(1, nbytes)))
@@ -188,7 +192,7 @@ class SharedMemory:
             self.close = undo.pop_all().close
 
     def open_to(self, gpu: CudaGpu) -> None:
-        """Let a GPU that can reach this one use the address."""
+        """Allows `gpu`, which must be able to reach the memory's own GPU, to read and write the memory."""
         if gpu.ordinal not in self._users:
             access = gpu.driver.CUmemAccessDesc()
             access.flags = gpu.driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
@@ -199,6 +203,7 @@ class SharedMemory:
 
 @cache
 def _gpu_at(driver: object, ordinal: int) -> CudaGpu:
+    """`driver` is only part of the cache's key, so that a GPU never outlives the bindings that opened it."""
     return CudaGpu(ordinal)
 
 

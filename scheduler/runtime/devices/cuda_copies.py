@@ -1,50 +1,23 @@
 """Copies between rectangles of CUDA memory, in any strides, with a change of type on the way.
 
-CUDA's own copies take neither negative nor zero strides, and convert nothing. So this has one small kernel.
+CUDA's own copies take neither negative nor zero strides, and convert nothing. So only dense rectangles of
+one type use them, and all others use the kernel of cuda_copy_kernel.py.
 """
 
 from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.view import DType
 from blasgraph.scheduler.runtime.devices.cuda_bridge import CudaGpu
+from blasgraph.scheduler.runtime.devices.cuda_copy_kernel import Element, kernel_text
 
 _THREADS = 256
 
 
-class Element(NamedTuple):
-    """How memory holds a number."""
-
-    type: str
-    """NumPy's name for it, or "bfloat16"."""
-    negated: bool = False
-    conjugated: bool = False
-    """PyTorch leaves the memory of such views as it is, and changes the signs when it reads."""
-
-    @property
-    def dtype(self) -> DType:
-        """The narrowest that holds all its values."""
-        return np.dtype("float32" if self.type == "bfloat16" else self.type)
-
-    @property
-    def size(self) -> int:
-        return 2 if self.type == "bfloat16" else self.dtype.itemsize
-
-    @property
-    def is_complex(self) -> bool:
-        return self.type.startswith("complex")
-
-    @property
-    def alignment(self) -> int:
-        return self.size // (1 + self.is_complex)
-
-
 class CudaRect(NamedTuple):
-    """Strides are in bytes."""
+    """A rectangle of elements in a GPU's memory. Strides are in bytes."""
 
     gpu: CudaGpu
     address: int
@@ -52,8 +25,11 @@ class CudaRect(NamedTuple):
     strides: tuple[int, ...]
     element: Element
     inner_axes: tuple[tuple[int, int], ...] = ()
-    """For a stack whose rows are not evenly spaced: the length and stride of each axis between its first and its
-    last, from the last. Its rows are then counted through all of those, and it starts at row `top`."""
+    """Empty, unless the rectangle is part of a stack of matrices whose rows are not evenly spaced in memory.
+
+    It then has the length and stride of each axis between the stack's first and last, innermost first. A row's number
+    is split into an index along each of these axes, and what remains is multiplied by `strides[0]`. The rectangle's
+    first row has the number `top`."""
     top: int = 0
 
     @classmethod
@@ -74,12 +50,15 @@ class CudaRect(NamedTuple):
 
     @property
     def arguments(self) -> tuple[int, ...]:
-        """In the order of `_parameters`."""
+        """The copy kernel's arguments for this rectangle."""
         return self.address, *self.strides, self.top, *chain(*self.inner_axes)
 
 
 def copy_rect(gpu: CudaGpu, target: CudaRect, source: CudaRect) -> None:
-    """On a GPU that may use both. They have fewer than 2³¹ elements, and the target's type is a precision."""
+    """Copies with `gpu`, which must be able to reach both rectangles.
+
+    They must have fewer than 2³¹ elements, and the target must hold one of the four precisions.
+    """
     (rows, cols), element = source.shape, source.element
     if source.is_dense(element) and target.is_dense(element):
         gpu.copy(target.address, source.address, rows * cols * element.size)
@@ -92,87 +71,3 @@ def copy_rect(gpu: CudaGpu, target: CudaRect, source: CudaRect) -> None:
 @cache
 def _kernel(gpu: CudaGpu, target: Element, source: Element, target_axes: int, source_axes: int) -> Any:
     return gpu.load_kernel(kernel_text(target, source, target_axes, source_axes), "copy_rect")
-
-
-def kernel_text(target: Element, source: Element, target_axes: int, source_axes: int) -> str:
-    """PTX, which the driver compiles with no toolkit. Values pass through float64, which holds every float exactly."""
-    negated = source.negated != target.negated
-    lines = _locate("to", target_axes) + _locate("from", source_axes) + _load(source, "%real", 0)
-    lines += _load(source, "%imag", source.alignment) if source.is_complex else ["mov.f64 %imag, 0d0000000000000000"]
-    lines += ["neg.f64 %real, %real"] * negated
-    lines += ["neg.f64 %imag, %imag"] * (negated != (source.conjugated != target.conjugated))
-    lines += _store(target, "%real", 0)
-    lines += _store(target, "%imag", target.alignment) if target.is_complex else []
-    names = "cols", "count", *_parameters("to", target_axes), *_parameters("from", source_axes)
-    return _KERNEL.format(parameters=", ".join(f".param .u64 {name}" for name in names), body=";\n    ".join(lines))
-
-
-def _parameters(side: str, inner_axes: int) -> list[str]:
-    axes = [f"{name}{axis}" for axis in range(inner_axes) for name in ("length", "stride")]
-    return [f"{side}_{name}" for name in ("address", "down", "across", "top", *axes)]
-
-
-def _locate(side: str, inner_axes: int) -> list[str]:
-    """Leaves the element's address in the register called `side`."""
-
-    def advance(index: str, stride: str) -> list[str]:
-        return [f"ld.param.u64 %b64, [{side}_{stride}]", f"mad.lo.s64 %{side}, {index}, %b64, %{side}"]
-
-    lines = [f"ld.param.u64 %{side}, [{side}_address]", *advance("%col", "across")]
-    lines += [f"ld.param.u64 %outer, [{side}_top]", "add.u64 %outer, %outer, %row"]
-    for axis in range(inner_axes):
-        lines += [f"ld.param.u64 %b64, [{side}_length{axis}]", "rem.u64 %inner, %outer, %b64"]
-        lines += ["div.u64 %outer, %outer, %b64", *advance("%inner", f"stride{axis}")]
-    return [*lines, *advance("%outer", "down"), f"cvta.to.global.u64 %{side}, %{side}"]
-
-
-def _load(element: Element, value: str, offset: int) -> list[str]:
-    place, bits = f"[%from+{offset}]", 8 * element.alignment
-    if element.type == "bfloat16":  # the upper half of a float32
-        return [f"ld.global.u16 %b32, {place}", "shl.b32 %b32, %b32, 16", f"cvt.f64.f32 {value}, %b32"]
-    if element.dtype.kind in "biu":
-        sign = "s" if element.dtype.kind == "i" else "u"
-        return [f"ld.global.{sign}{bits} %b64, {place}", f"cvt.rn.f64.{sign}64 {value}, %b64"]
-    if bits == 64:
-        return [f"ld.global.f64 {value}, {place}"]
-    return [f"ld.global.b{bits} %b{bits}, {place}", f"cvt.f64.f{bits} {value}, %b{bits}"]
-
-
-def _store(element: Element, value: str, offset: int) -> list[str]:
-    if element.alignment == 8:
-        return [f"st.global.f64 [%to+{offset}], {value}"]
-    return [f"cvt.rn.f32.f64 %b32, {value}", f"st.global.b32 [%to+{offset}], %b32"]
-
-
-_KERNEL = """
-.version 6.0
-.target sm_50
-.address_size 64
-
-// One thread for each element.
-.visible .entry copy_rect({parameters})
-{{
-    .reg .pred %is_outside;
-    .reg .b16 %b16;
-    .reg .b32 %b32, %block, %threads, %thread, %index;
-    .reg .b64 %b64, %element, %row, %col, %outer, %inner, %to, %from;
-    .reg .f64 %real, %imag;
-
-    mov.u32 %block, %ctaid.x;
-    mov.u32 %threads, %ntid.x;
-    mov.u32 %thread, %tid.x;
-    mad.lo.u32 %index, %block, %threads, %thread;
-    cvt.u64.u32 %element, %index;
-    ld.param.u64 %b64, [count];
-    setp.ge.u64 %is_outside, %element, %b64;
-    @%is_outside ret;
-
-    ld.param.u64 %b64, [cols];
-    div.u64 %row, %element, %b64;
-    mul.lo.u64 %col, %row, %b64;
-    sub.u64 %col, %element, %col;
-
-    {body};
-    ret;
-}}
-"""

@@ -1,9 +1,10 @@
 """An opened device: its context, queues and kernels."""
 
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -11,13 +12,16 @@ import pyopencl as cl
 from blasgraph.decompose.program import ALIGNMENT
 from blasgraph.decompose.view import DType
 from blasgraph.kernels import (
+    HOPPER,
     Footprint,
     KernelError,
     Kernels,
     ResidueFamily,
     ResidueFootprint,
     compute_capability,
+    has_float64,
     int8_tops_per_unit,
+    is_cpu,
     is_memory_shortage,
     load_kernels,
     load_residues,
@@ -28,14 +32,12 @@ from blasgraph.scheduler.machines.machine import DeviceModel
 from blasgraph.scheduler.memory.commands import QUEUES
 from blasgraph.scheduler.planning.targets import USABLE_MEMORY
 from blasgraph.scheduler.runtime.devices.builds import BuildLog
-from blasgraph.scheduler.runtime.devices.discovery import has_float64, is_cpu
 from blasgraph.scheduler.runtime.hook import perform
 from blasgraph.scheduler.units import GiB
 
-DRIVER_ERRORS = (cl.Error, KernelError)
+Loaded = TypeVar("Loaded")
 
-_USABLE_HOST_MEMORY = 0.5
-"""The host's memory also holds the operands."""
+DRIVER_ERRORS = (cl.Error, KernelError)
 
 _APPLE_TICK_NANOSECONDS = 125 / 3
 """On its own chips, Apple's driver reports the ticks of a 24 MHz clock where OpenCL asks for nanoseconds."""
@@ -55,7 +57,10 @@ class Device:
     def __init__(
         self, index: int, handle: cl.Device, context: cl.Context | None, budget: int, *, in_place: bool = True
     ) -> None:
-        """Without `in_place`, even a CPU gets copies of the host's arrays."""
+        """`budget` is the bytes that jobs may take on the device.
+
+        With `in_place`, a CPU computes in the host's arrays if its driver can. Otherwise it gets copies, as a GPU does.
+        """
         self.index, self.handle, self.budget = index, handle, budget
         self._given_budget = budget
         self.pinning_takes_memory = compute_capability(handle) is not None
@@ -68,10 +73,10 @@ class Device:
         self.model_name = f"{handle.platform.name} / {self.name} / {handle.driver_version}"
         self.tick_seconds = tick_seconds(handle)
         self.failure: str | None = None
-        """Why it was retired."""
+        """Why the device is no longer used, or None while it works."""
         self.context = context or cl.Context([handle])
         self.context_id = self.context.int_ptr
-        # Ours even in a caller's context, so that they are in order and give timestamps.
+        # A caller's queue might run out of order or lack timestamps, so even a caller's context gets new queues.
         self.queues = {name: timed_queue(self.context, handle) for name in QUEUES}
         self.untimed_queue = cl.CommandQueue(self.context, handle)
         """For small jobs that nobody traces. Timestamps cost NVIDIA's driver some 5 µs a command."""
@@ -87,18 +92,12 @@ class Device:
 
     def kernels(self, dtype: DType) -> Kernels:
         if dtype not in self._kernels:
-            with self._loading:
-                if dtype not in self._kernels:
-                    with self.builds.timing():
-                        self._kernels[dtype] = perform("build", self, load_kernels, self.context, self.handle, dtype)
+            self._load(self._kernels, load_kernels, dtype)
         return self._kernels[dtype]
 
     def residues(self, dtype: DType) -> ResidueFamily | None:
         if dtype not in self._residues:
-            with self._loading:
-                if dtype not in self._residues:
-                    with self.builds.timing():
-                        self._residues[dtype] = perform("build", self, load_residues, self.context, self.handle, dtype)
+            self._load(self._residues, load_residues, dtype)
         return self._residues[dtype]
 
     def footprint(self, dtype: DType) -> Footprint:
@@ -110,14 +109,20 @@ class Device:
             return family.footprint if (family := self.residues(dtype)) else None
 
     def leave_room_for(self, pinned_bytes: int) -> bool:
-        """Returns whether its budget has changed. It goes by whole GiB, since each change outdates the plans."""
+        """Lowers the budget by the GPU memory that pinned arrays take, and returns whether the budget has changed.
+
+        Only whole GiB count, because cached plans must be made again after each change.
+        """
         taken = pinned_bytes // GiB * GiB if self.pinning_takes_memory else 0
         room = int(self.memory * USABLE_MEMORY) - taken if taken else self.memory
         before, self.budget = self.budget, min(self._given_budget, max(room, self.memory // 16))
         return self.budget != before
 
     def take_small_buffer(self, nbytes: int) -> cl.Buffer:
-        """For a few results that the host reads when a job has ended, which may be long after its turn."""
+        """A buffer for a job's reports, such as a bad Cholesky pivot.
+
+        The host may read them long after the job's tiles have gone back to the pool, so they are kept apart from it.
+        """
         spare = self._small_buffers[nbytes]
         return spare.pop() if spare else cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
 
@@ -125,13 +130,12 @@ class Device:
         self._small_buffers[buffer.size].append(buffer)
 
     def guess_model(self) -> DeviceModel:
-        """Rates typical of its kind, which are good enough to choose tiles for devices that are all alike."""
+        """A model with rates that are typical of this kind of device. That is enough to choose tiles."""
         if self.is_cpu:
             per_unit = {"float32": 0.06, "float64": 0.03}
         elif "tensor" in suitable_families(self.handle):
-            per_unit = dict.fromkeys(
-                ("float32", "float64"), 0.42 if compute_capability(self.handle) == (9, 0) else 0.17
-            )
+            rate = 0.42 if compute_capability(self.handle) == HOPPER else 0.17
+            per_unit = {"float32": rate, "float64": rate}
         else:
             per_unit = {"float32": 0.3, "float64": 0.03}
         return self.model(per_unit, link_gb_s=10 if self.is_cpu else 40)
@@ -155,6 +159,14 @@ class Device:
         self._small_buffers.clear()
         del self.context, self.untimed_queue
 
+    def _load(
+        self, loaded: dict[DType, Loaded], load: Callable[[cl.Context, cl.Device, DType], Loaded], dtype: DType
+    ) -> None:
+        with self._loading:
+            if dtype not in loaded:  # another thread may have held the lock to load the same
+                with self.builds.timing():
+                    loaded[dtype] = perform("build", self, load, self.context, self.handle, dtype)
+
     @contextmanager
     def _building(self, dtype: DType) -> Iterator[None]:
         try:
@@ -168,42 +180,15 @@ def timed_queue(context: cl.Context, handle: cl.Device) -> cl.CommandQueue:
 
 
 def tick_seconds(handle: cl.Device) -> float:
-    """The unit of its events' times."""
+    """The unit in which the device reports the times of events."""
     return 1e-9 * (_APPLE_TICK_NANOSECONDS if handle.platform.name == handle.vendor == "Apple" else 1)
 
 
-def open_devices(chosen: Sequence[cl.Device | cl.CommandQueue], memory_limit: int | None) -> list[Device]:
-    handles = [item.device if isinstance(item, cl.CommandQueue) else item for item in chosen]
-    devices = []
-    for index, (item, handle, budget) in enumerate(zip(chosen, handles, budgets(handles, memory_limit), strict=True)):
-        try:
-            devices.append(Device(index, handle, _context_of(item), budget))
-        except cl.Error as error:
-            raise DeviceError(f"device {index} ({handle.name.strip()}) cannot be opened: {error}") from error
-    return devices
-
-
-def budgets(handles: Sequence[cl.Device], memory_limit: int | None) -> list[int]:
-    """The bytes that jobs may take on each. By default, devices that have the same memory divide it."""
-    if memory_limit is not None:
-        return [min(memory_limit, handle.global_mem_size) for handle in handles]
-    memories = ["host" if is_cpu(handle) or handle.host_unified_memory else handle.int_ptr for handle in handles]
-    sharers = Counter(memories)
-    return [
-        int(handle.global_mem_size * (_USABLE_HOST_MEMORY if memory == "host" else USABLE_MEMORY) / sharers[memory])
-        for handle, memory in zip(handles, memories, strict=True)
-    ]
-
-
-def _context_of(item: cl.Device | cl.CommandQueue) -> cl.Context | None:
-    try:
-        return item.context if isinstance(item, cl.CommandQueue) else None
-    except cl.LogicError:  # Intel's runtime disowns a context once only its queues hold it, so nothing else is in it
-        return None
-
-
 def _uses_host_memory(queue: cl.CommandQueue) -> bool:
-    """OpenCL lets a driver work on a copy of a `USE_HOST_PTR` buffer, as some do if it is not aligned to a page."""
+    """Whether the device's writes to a `USE_HOST_PTR` buffer appear in the host's array at once.
+
+    OpenCL lets a driver work on a copy instead, and some do so when the array is not aligned to a page.
+    """
     memory = np.zeros(256, np.uint8)
     start = (ALIGNMENT - memory.ctypes.data) % (2 * ALIGNMENT)  # no better aligned than it has to be
     window = memory[start : start + 64]

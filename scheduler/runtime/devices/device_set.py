@@ -26,7 +26,7 @@ class DeviceSet:
             "residue" if arithmetic == "auto" and forced_family() == RESIDUE_FAMILY else arithmetic
         )
         self.revision = 0
-        """Goes up with each change that outdates plans."""
+        """Goes up whenever cached plans become invalid, as when a device is retired or its rates change."""
         self.retired: set[int] = set()
         self._rates = RateStore(measure, link_rates)
         self._machine: Machine | None = None
@@ -40,7 +40,7 @@ class DeviceSet:
         return len(self.retired) == len(self.members)
 
     def machine(self, *, afresh: bool = False) -> Machine:
-        """With measured rates."""
+        """The devices with their measured rates. `afresh` measures them again."""
         machine = None if afresh else self._machine
         if machine is None:
             machine = self._machine = self._rates.machine(self.members, afresh=afresh)
@@ -55,15 +55,17 @@ class DeviceSet:
         return self._rates.knows(self.members[device])
 
     def note_achieved(self, device: int, rates: Mapping[str, float]) -> None:
+        """Takes the rates that a job has reached, which replace measured ones that were far too low."""
         if self._rates.correct(self.members[device], rates) and self._machine is not None:
             self._machine = None
             self.revision += 1
 
     def families(self, dtype: DType) -> list[str | None]:
+        """The name of each device's kernel family, or None where it cannot compute in this precision."""
         return [self._family(device, dtype) for device in self.members]
 
     def note_fault(self, fault: DeviceFaultError) -> None:
-        """Plan no more steps for the device, unless it only lacked memory, which may be there for the next job."""
+        """Retires the device, unless it only ran out of memory: the next job may find enough."""
         if not fault.out_of_memory and fault.device.failure is None:
             fault.device.failure = str(fault)
             self.retired.add(fault.device.index)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
+from blasgraph.kernels import has_float64, is_cpu, is_gpu
 from blasgraph.scheduler.errors import NoDeviceError
 from blasgraph.scheduler.limits import MAX_DEVICES
 from blasgraph.scheduler.runtime.devices.forks import begin_using_opencl
@@ -15,27 +16,17 @@ DeviceChoice = str | Sequence[cl.Device | cl.CommandQueue] | None
 
 _log = logging.getLogger(__name__)
 
-_WHAT_TO_INSTALL = (
-    "install your GPU's OpenCL driver, or a CPU runtime: blasgraph's `cpu` extra on x86-64, "
-    "or PoCL (Debian's pocl-opencl-icd, conda-forge's pocl)"
+_GPU_DRIVER = "your GPU's OpenCL driver"
+_CPU_RUNTIME = (
+    "a CPU runtime: blasgraph's `cpu` extra on x86-64, or PoCL (Debian's pocl-opencl-icd, conda-forge's pocl)"
 )
 
 
-def is_cpu(device: cl.Device) -> bool:
-    return bool(device.type & cl.device_type.CPU)
-
-
-def is_gpu(device: cl.Device) -> bool:
-    """Other accelerators, such as an FPGA's emulator, are neither GPUs nor CPUs."""
-    return bool(device.type & cl.device_type.GPU) and not is_cpu(device)
-
-
-def has_float64(device: cl.Device) -> bool:
-    return "cl_khr_fp64" in device.extensions.split()
-
-
 def find_devices() -> list[cl.Device]:
-    """Every usable device, once for each of its drivers, and CPUs last. `blasgraph devices` shows these indices."""
+    """Every usable device, with CPUs last, in the order that `blasgraph devices` shows.
+
+    A device that has several drivers appears once for each.
+    """
     begin_using_opencl()
     try:
         platforms = cl.get_platforms()
@@ -51,7 +42,7 @@ def find_devices() -> list[cl.Device]:
         except cl.Error as error:
             _log.info("skipping an OpenCL platform that cannot list its devices: %s", error)
     if not found:
-        raise NoDeviceError(f"no OpenCL device was found; {_WHAT_TO_INSTALL}")
+        raise NoDeviceError(f"no OpenCL device was found; install {_GPU_DRIVER}, or {_CPU_RUNTIME}")
     return sorted(found.values(), key=is_cpu)
 
 
@@ -97,5 +88,9 @@ def _named(word: str, devices: list[cl.Device], source: str) -> list[cl.Device]:
     if word not in groups:
         raise ValueError(f"{source} names the unknown device {word!r}; choose from {', '.join(groups)}")
     if not groups[word]:
-        raise NoDeviceError(f"{source} asks for a {word.upper()}, and OpenCL shows none; {_WHAT_TO_INSTALL}")
+        present = ", ".join(name for name in groups if groups[name])
+        kind, missing = ("CPU", _CPU_RUNTIME) if word == "cpu" else ("GPU", _GPU_DRIVER)
+        raise NoDeviceError(
+            f"{source} asks for a {kind}, and OpenCL shows none; choose from {present}, or install {missing}"
+        )
     return groups[word]

@@ -9,9 +9,9 @@ _LIBRARY = "Library/bin/intelocl64.dll" if sys.platform == "win32" else "lib/lib
 
 
 def expose_embedded_runtime() -> None:
-    """Tell the OpenCL loader where it is, since its own .icd file holds a wrong path.
+    """Tells the OpenCL loader where the runtime is, since the runtime's own .icd file holds a wrong path.
 
-    The loader reads this once, at the process's first platform query. The system's drivers stay visible.
+    The loader reads the variable once, at the process's first platform query. The system's drivers stay visible.
     """
     listed = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
     for prefix in sys.prefix, site.getuserbase():

@@ -13,12 +13,14 @@ _ANSWER_BYTES = 16
 _TOPOLOGY_TYPE_PCIE_AMD = 1
 
 _VENDORS = {0x1002: "Advanced Micro Devices", 0x10DE: "NVIDIA", 0x8086: "Intel"}
-"""By PCI vendor ID, how the vendor's own platform signs itself."""
+"""For each PCI vendor ID, how `platform.vendor` starts in that vendor's own driver."""
 
 
 class _Address(NamedTuple):
+    """A place on the PCI bus."""
+
     domain: int | None
-    """AMD's own query leaves it out."""
+    """None if it comes from AMD's own query, which has no domain."""
     bus: int
     device: int
     function: int
@@ -31,7 +33,7 @@ class _Identity(NamedTuple):
     address: _Address | None
 
     def is_same_gpu(self, other: "_Identity") -> bool:
-        """A driver's own devices are distinct even at one address, as the partitions of a card are."""
+        """Two devices of one driver never are, even at one address: they may be partitions of a card."""
         if self.platform == other.platform:
             return False
         if self.uuid and self.uuid == other.uuid:  # unequal ones prove nothing, since drivers derive them differently
@@ -83,7 +85,7 @@ def _address(gpu: cl.Device) -> _Address | None:
 
 
 def _query(device: cl.Device, extension: str, parameter: int) -> bytes | None:
-    """pyopencl refuses these queries."""
+    """Calls `clGetDeviceInfo` directly, because pyopencl refuses parameters that it does not know."""
     if extension not in device.extensions.split() or not (get_device_info := loader_function("clGetDeviceInfo")):
         return None
     answer = ctypes.create_string_buffer(_ANSWER_BYTES)

@@ -23,20 +23,21 @@ Rates = dict[str, float]
 Measure = Callable[[Device], Rates]
 
 LinkRates = Callable[[Sequence[Device], bool], Rates]
-"""Gives "host_link_gb_s" and "peer_gb_s" for several devices, and is told whether to measure them afresh."""
+"""Gives "host_link_gb_s" and "peer_gb_s" for several devices. The second argument says to measure them again."""
 
 RATES_FILE = "rates-1.json"
 
 _GUESSED_HOST_COPY_GB_S = 10.0
 _CLEARLY_FASTER = 1.5
-"""Less than this may be noise, or data that is mostly zeros, which a GPU multiplies at a higher clock."""
+"""The factor by which a job must beat a stored rate to replace it. A smaller gain may be noise, or come from data
+that is mostly zeros, which a GPU multiplies at a higher clock."""
 
 _log = logging.getLogger(__name__)
 _measuring = threading.Lock()
 
 
 class RatesFile(NamedTuple):
-    """Named sets of rates in the user's cache."""
+    """A JSON file in the user's cache, which maps names to rates. `required` and `optional` are the rates' keys."""
 
     name: str
     required: tuple[str, ...] = ()
@@ -83,7 +84,7 @@ class RateStore:
                 if afresh or name not in known:
                     try:
                         known[name] = self._measure(device)
-                    except DeviceError as error:  # a job will find out too, and deal with it
+                    except DeviceError as error:  # the first job will meet the same error, and retire the device
                         _log.warning("%s could not be measured: %s", device.name, error)
                     else:
                         _FILE.store(known)
@@ -139,5 +140,5 @@ def host_memory_gib() -> float | None:
 
 
 def _part_of(model: DeviceModel, openings: int) -> DeviceModel:
-    """A device that is opened several times does not get faster by that."""
+    """Divides a device's rates among the times that it was opened, since those share its compute units."""
     return replace(model, tflops={precision: rate / openings for precision, rate in model.tflops.items()})

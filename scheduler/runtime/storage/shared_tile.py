@@ -3,7 +3,8 @@
 from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.view import DType
 from blasgraph.scheduler.runtime.devices.cuda_bridge import CudaGpu, SharedMemory, closed_with
-from blasgraph.scheduler.runtime.devices.cuda_copies import CudaRect, Element, copy_rect
+from blasgraph.scheduler.runtime.devices.cuda_copies import CudaRect, copy_rect
+from blasgraph.scheduler.runtime.devices.cuda_copy_kernel import Element
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.storage.chunks import cut_into_chunks
 from blasgraph.scheduler.runtime.storage.copies import Rows
