@@ -1,4 +1,5 @@
-// Lets a native multiply kernel run behind the residue kernels, and leave out what they have computed.
+// In a product by residues, a native multiply kernel runs last and computes the blocks that the guard has refused.
+// It is then built with BEHIND_RESIDUES, and its work-groups return at once if their tile is in an accepted block.
 
 #include "view.cl"
 

@@ -1,4 +1,5 @@
-// Lets a kernel see its two dimensions of work-groups when ranges.py has folded them into dimension 2.
+// On PoCL before 7.0, ranges.py launches all work-groups along dimension 2, and passes the real numbers of groups in
+// the global offset. These macros undo that, so that kernels see the two dimensions that they were written for.
 
 INLINE size_t unfolded_num_groups(uint dimension) {
     return dimension == 0 ? get_global_offset(2) << 15 | get_global_offset(0) : get_global_offset(1);

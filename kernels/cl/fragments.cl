@@ -22,12 +22,12 @@ INLINE double left_real(local const number *corner, uint row, uint k) {
     return ((local const real *)(corner + place_in_stage(FORM_A, row, k / PARTS)))[k % PARTS];
 }
 
-// The right factor carries the sign of a conjugated left one too.
+// Conjugating A changes the sign of its imaginary parts. That sign is applied here, to the reals of B that they meet.
 INLINE double right_real(local const number *corner, Conjugated conjugated, uint col, uint k) {
     bool second_k = k % PARTS, imaginary = (col + k) % PARTS;
     bool negative = (second_k && conjugated.a) != (imaginary && second_k != conjugated.b);
     double x = ((local const real *)(corner + place_in_stage(FORM_B, col / PARTS, k / PARTS)))[imaginary];
-    return as_double(as_ulong(x) ^ (ulong)negative << 63);  // which leaves the float64 units to the products
+    return as_double(as_ulong(x) ^ (ulong)negative << 63);  // an integer operation, which keeps the float64 units free
 }
 
 INLINE void load_fragments(Fragments *fragments, local const Stage *stage, Conjugated conjugated, int k) {

@@ -7,10 +7,12 @@
 
 #include "packed.cl"
 
-// A panel is a sequence of pairs. `pair_source` is the (row, k) of the first real of a pair, and the second is
-// PAIR_GAP rows on. `place_in_panel` goes the other way, to the number of a real.
+// A panel of `width` rows is written two reals at a time. `pair_source` gives the (row, k) that the first real of a
+// pair comes from, and the second comes from PAIR_GAP rows below. `place_in_panel` is the inverse: it gives the index
+// in the panel of the real at (row, k).
 #if FRAGMENT_ORDER
-// Each 16 x 4 piece is 32 pairs, in the order of the lanes that hand them to the matrix unit.
+// For the tensor family. Each piece of 16 rows and 4 terms is 32 pairs, in the order of the 32 lanes that hand them to
+// the matrix instruction (see ptx.cl). A warp then reads a piece with one load.
 #define PAIR_GAP 8
 INLINE int2 pair_source(uint pair, uint width) {
     uint lane = pair % 32, piece = pair / 32;
@@ -21,6 +23,7 @@ INLINE long place_in_panel(uint row, uint k, uint width) {
     return (piece * 32L + lane) * 2 + row / 8 % 2;
 }
 #else
+// For the other families: all rows of one term, then all rows of the next.
 #define PAIR_GAP 1
 INLINE int2 pair_source(uint pair, uint width) { return (int2)(pair % (width / 2) * 2, pair / (width / 2)); }
 INLINE long place_in_panel(uint row, uint k, uint width) { return (long)k * width + row; }
@@ -30,7 +33,8 @@ INLINE long place_in_panels(uint row, uint k, uint width, int pitch) {
     return (long)(row / width) * pitch * width + place_in_panel(row % width, k, width);
 }
 
-// The real that the element `x` puts at (row, k). Only the right factor is expanded to twice the rows.
+// The real that the element `x` puts at (row, k), by the matrices above. `expand` is set for the right factor, which is
+// packed as its transpose: each of its complex elements fills two rows.
 INLINE real real_of(number x, bool expand, uint row, uint k) {
     bool second_row = expand && row % PARTS, second_k = k % PARTS;
     if (second_row == second_k) return real_part(x);

@@ -1,4 +1,5 @@
-// The parameters of both kernels for leaves. If PACKS, a solve also packs its rows, for the products that follow it.
+// The parameters that leaves_group.cl and leaves_solo.cl share. A leaf is a small triangle on the diagonal of A.
+// If PACKS, a solve also writes its result in packed form, as the right factor of the products that follow it.
 
 #include "view.cl"
 

@@ -20,8 +20,8 @@ INLINE int2 in_memory_order(View a, uint e) {
     return a.row_major ? (int2)(e / CHUNK, e % CHUNK) : (int2)(e % LEAF, e / LEAF);
 }
 
-// Nothing here waits for a load, so the next chunk arrives while this one is in use. What the buffer does not hold
-// reaches no stored result, and ones keep it off the slow paths of a division.
+// Starts to load CHUNK columns of A into registers, so that they arrive while the chunk before is in use. Elements
+// that the buffer does not hold affect no stored result. They are set to one, because dividing by zero is slow.
 INLINE void fetch_chunk(number fetched[LOADS], global const number *data, View a, int top, int rows, int first) {
     global const number *corner = data + position(a, top, top + first);
     UNROLL for (int l = 0; l < LOADS; l++) {
@@ -31,7 +31,8 @@ INLINE void fetch_chunk(number fetched[LOADS], global const number *data, View a
     }
 }
 
-// One column of the chunk's rows, through the triangle whose corner is at row `first` of `columns`.
+// Solves or multiplies column `col` of the chunk's rows of B, from `before` into `after`. The chunk's small triangle
+// starts at row `first` of `columns`.
 INLINE void apply_triangle(local Columns columns, int first, bool unit, local Rows before, local Rows after, int col) {
     number x[CHUNK];
     UNROLL for (int i = 0; i < CHUNK; i++) x[i] = before[i][col];
@@ -62,7 +63,7 @@ KERNEL(ITEMS) void leaves(LEAF_PARAMETERS) {
     int rows = smaller(LEAF, b.rows - top), cols = b.cols - left, chunks = ceil_div(rows, CHUNK);
     global number *patch = data_b + position(b, top + row, left + col);
 
-    // A solve needs the rows above a chunk finished, and a product needs them untouched.
+    // A solve goes down, since it needs the results above a chunk. A product goes up, since it needs the old rows.
     int first = SOLVE ? 0 : (chunks - 1) * CHUNK, step = SOLVE ? CHUNK : -CHUNK;
     number x[PATCH][PATCH], fetched[LOADS];
     fetch_chunk(fetched, data_a, a, top, rows, first);

@@ -70,7 +70,7 @@ KERNEL(1) void leaves(LEAF_PARAMETERS) {
         if (dense) load_row(x[i], from, 1, LEAF_COLS, alpha);
         else load_row(x[i], from, b.col_stride, cols, alpha);
     }
-    // A solve needs the rows above it finished, and a product needs them untouched.
+    // A solve goes down, since it needs the results above a row. A product goes up, since it needs the old rows.
 #if SOLVE
     for (int band = 0; band < rows; band += TOGETHER) {
         int end = smaller(band + TOGETHER, rows);

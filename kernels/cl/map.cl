@@ -1,10 +1,14 @@
-// Y = an expression of the same element of each input. map_source.py writes the expression:
+// Y = an expression of the same element of each input. An input may be Y itself.
 //
-//   EACH_INPUT(DO)   DO(number, type) for each input. The expression knows its element as x0, x1 and so on.
-//   EACH_SCALAR(DO)  DO(number) for each of s0, s1 and so on.
-//   TERMS, RESULT    The statements, and the value to store as an OUTPUT.
+// map_source.py writes the expression, as these macros:
 //
-// A work-group takes a tile of 2^height_bits rows and 2^width_bits columns. An input may be Y itself.
+//   EACH_INPUT(DO)   DO(n, type) for each input n. The expression calls their elements x0, x1 and so on.
+//   EACH_SCALAR(DO)  DO(n) for each scalar n. They are called s0, s1 and so on.
+//   TERMS            The statements that evaluate the expression.
+//   RESULT, OUTPUT   The value to store, and its type.
+//
+// A work-group takes a tile of 2^height_bits rows and 2^width_bits columns. On a CPU, its one work-item loops over the
+// tile. On a GPU, each work-item takes a few elements of one row.
 
 #include "operations.cl"
 
@@ -34,7 +38,7 @@ KERNEL(ITEMS) void map(global OUTPUT *data_y, Strides y, int rows, int cols, int
         }
 #else
     // A work-item takes BATCH elements of a row, `gap` apart, so that neighbours touch neighbouring memory.
-    // It asks for them all before it computes any: only with so many loads under way is the memory kept busy.
+    // It loads them all before it computes any, because memory reaches full speed only with many loads under way.
     int gap_bits = width_bits - BATCH_BITS, gap = 1 << gap_bits, item = get_local_id(0);
     int i = top + (item >> gap_bits), first = left + (item & (gap - 1));
     if (i >= rows) return;

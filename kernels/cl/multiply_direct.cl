@@ -1,4 +1,7 @@
-// The product in one launch, straight from the operands' own memory. Tiles are square, and as deep as they are wide.
+// C = alpha A B + beta C in one launch, with no packing. It serves small and thin products, with any factors.
+//
+// A work-group computes a square tile of C. It copies a square of A and one of B into local memory, multiplies them,
+// and moves on along k. The tile's rows are cut into strips of STRIP elements, and the work-items share those out.
 
 #include "long_sums.cl"
 #include "strip.cl"
@@ -15,6 +18,7 @@ INLINE int2 in_memory_order(View view, uint e) {
     return view.row_major ? place : place.yx;
 }
 
+// Copies the squares of A and B that start at term k. If both are `plain`, no element needs a check.
 INLINE void stage(global const number *data_a, View a, global const number *data_b, View b, Corner tile, int k,
                   bool plain, local number stage_a[TILE][TILE + 1], local Strip stage_b[TILE][STRIPS]) {
     for (uint first = get_local_id(0); first < TILE * TILE; first += BATCH * ITEMS) {

@@ -1,5 +1,8 @@
-// The product for any GPU. A work-group brings DEPTH terms of its tile's factors into local memory while it
-// multiplies the DEPTH before them, and each work-item keeps a patch of sums in registers.
+// C = alpha A B + beta C from packed factors, for any GPU.
+//
+// A work-group computes a tile of C, and each work-item keeps a patch of its sums in registers. The factors pass
+// through two stages of local memory, DEPTH terms at a time. While the group multiplies one stage, each work-item
+// fetches its share of the next terms, which it then writes to the other stage. So each step needs only one barrier.
 
 #define ITEMS_DOWN (TILE_ROWS / PATCH_ROWS)
 #define ITEMS_ACROSS (TILE_COLS * PARTS / PATCH_COLS)
@@ -65,10 +68,11 @@ typedef union {
     packed_pair pairs[PATCH_PAIRS];
 } Row;
 
-// Volatile keeps the totals in memory. In registers they would halve the work-groups that a compute unit holds.
+// The totals of long_sums.cl. `volatile` keeps them out of registers, where they would halve the number of work-groups
+// that fit a compute unit.
 typedef volatile patch_row Totals[PATCH_ROWS];
 
-// After the last run, the whole sums go back to the patch.
+// Adds the patch to its totals. After the `last` run, the totals are put back in the patch, to be stored.
 INLINE void bank_patch(Totals totals, bool first, bool last, packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
         Row run;
@@ -90,7 +94,7 @@ KERNEL(ITEMS) void multiply(FACTOR a, FACTOR b, Factors factors, global number *
     int start = slice_start(factors.slice_depth), steps = terms_of_row(factors, tile.top, start) / DEPTH;
     uint item = get_local_id(0), row = item / ITEMS_ACROSS * WIDTH, col = item % ITEMS_ACROSS * WIDTH;
 
-    // Each work-item fetches from one panel of each factor, so one index a factor is enough.
+    // A work-item always fetches from the same panel of each factor, so it needs only one index into each.
     uint fetchers_a = PANEL_VECTORS / A_LOADS, fetchers_b = PANEL_VECTORS / B_LOADS;
     long next_a = LEFT_START(factors, tile.top / PANEL + item / fetchers_a, c, start) / WIDTH;
     long next_b = RIGHT_START(factors, tile.left * PARTS / PANEL + item / fetchers_b, c, start) / WIDTH;

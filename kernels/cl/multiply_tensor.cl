@@ -1,5 +1,7 @@
-// The product of packed factors on NVIDIA's float64 matrix units. The factors pass through a ring of STAGES stages
-// of local memory, each DEPTH terms deep.
+// C = alpha A B + beta C from packed factors, on NVIDIA's float64 matrix units.
+//
+// A work-group computes a tile of C, which its warps share as warps.cl says. The factors pass through a ring of STAGES
+// stages of local memory, each DEPTH terms deep: while the warps multiply one stage, copies fill the others.
 
 #include "fallback.cl"
 #include "warps.cl"
@@ -33,7 +35,8 @@ INLINE void accumulate(Sums sums, local const double2 *a, local const double2 *b
 
 #if HOPPER
 
-// Bulk copies feed the ring. Each stage has two gates, so no warp ever waits for the whole group.
+// One work-item starts the bulk copies of a whole stage. A stage has two gates (see ptx_copies.cl): `filled` opens when
+// the copies have arrived, and `drained` when every warp has read them. So the loop needs no barrier for the group.
 typedef struct {
     ulong filled[STAGES], drained[STAGES];
 } Gates;
@@ -72,7 +75,7 @@ INLINE void run_ring(local Stage *ring, local Gates *gates, Sources sources, uin
 
 #else
 
-// Without bulk copies every work-item copies its share of a stage, and the group meets once a step.
+// Ampere has no bulk copies. Every work-item copies its share of a stage, and each step has a barrier for the group.
 typedef char Gates;
 
 INLINE void fill(local Stage *ring, Sources sources, uint step, uint steps) {

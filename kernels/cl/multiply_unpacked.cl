@@ -1,4 +1,5 @@
-// The product on the matrix units in one launch, straight from the memory of two general factors.
+// C = alpha A B + beta C on NVIDIA's matrix units in one launch, from two general factors that are not packed.
+// A work-group computes a tile of C. `b` is the transpose of B.
 
 #include "ring.cl"
 

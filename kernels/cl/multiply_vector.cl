@@ -1,10 +1,14 @@
-// The product for CPUs. One work-item computes a whole tile, DEPTH terms at a time: that much of the tile's B stays
-// in the level 2 cache, that much of one panel of A in level 1, and one patch of sums in vector registers.
+// C = alpha A B + beta C from packed factors, for CPUs.
+//
+// One work-item computes a whole tile of C, DEPTH terms at a time, and for those terms goes over the tile patch by
+// patch. The sizes suit the caches: DEPTH terms of the tile's columns of B stay in level 2, DEPTH terms of one panel of
+// A stay in level 1, and the sums of one patch stay in vector registers.
 
 #define ROW_OF(i) (i)
 #define COL_OF(j) (j)
 
-// A thread is given a run of consecutive tiles. Whole columns of them are equal work, even if A is triangular.
+// A CPU's thread gets a run of consecutive tiles. With tall bands, that run is made of whole columns of tiles, which
+// are equal work even if A is triangular.
 #define BAND 64
 
 #include "long_sums.cl"
@@ -16,7 +20,8 @@
 #define DOWN (TILE_ROWS / PATCH_ROWS)
 #define ACROSS (TILE_COLS * PARTS / PATCH_COLS)
 
-// Each DEPTH terms are summed apart before they join their patch, so a patch can take many more than a RUN.
+// The terms between two bankings (see long_sums.cl). It can exceed RUN, because each DEPTH terms are summed on their
+// own before they are added to the patch.
 #define BANK_DEPTH (32 * DEPTH)
 
 typedef VECTOR(PACKED, WIDTH) lanes;
@@ -26,7 +31,8 @@ typedef union {
     packed_pair pairs[PATCH_ROWS][PATCH_PAIRS];
 } Patch;
 
-// Each patch prefetches its share of what comes next: the panel of A below, and the next DEPTH terms of B.
+// Adds `terms` terms to a patch, or starts it if it is `fresh`. Meanwhile it prefetches this patch's share of what is
+// needed next: the panel of A below, and the next DEPTH terms of B.
 INLINE void accumulate(Patch *patch, bool fresh, global const packed_real *a, global const lanes *b, int terms,
                        global const packed_real *next_a, global const packed_real *next_b) {
     lanes sums[PATCH_ROWS * PATCH_VECTORS];
@@ -47,7 +53,7 @@ INLINE void accumulate(Patch *patch, bool fresh, global const packed_real *a, gl
     UNROLL for (int e = 0; e < PATCH_ROWS * PATCH_VECTORS; e++) patch->vectors[e] = sums[e];
 }
 
-// After `done` terms. The last terms bring the whole sum back to the patch.
+// Banks a patch that has had `done` terms, if that is due. After the `last` terms, the total is put back in the patch.
 INLINE void bank_patch(Patch *total, Patch *patch, int done, bool last) {
     bool empty = done <= BANK_DEPTH;
     if (last ? empty : done % BANK_DEPTH != 0) return;
@@ -75,7 +81,8 @@ KERNEL(1) void multiply(global const packed_real *a, global const packed_real *b
                 int left = tile.left + across * PATCH_COLS / PARTS;
                 if (c.structure != GENERAL && (c.lower ? left >= top + PATCH_ROWS : top >= left + PATCH_COLS / PARTS))
                     continue;
-                global const packed_real *panel_b = b + RIGHT_START(factors, left * PARTS / PATCH_COLS, c, start + done);
+                global const packed_real *panel_b =
+                    b + RIGHT_START(factors, left * PARTS / PATCH_COLS, c, start + done);
                 Patch *patch = &patches[down][across];
                 if (remaining <= DEPTH) prefetch_rectangle(data, c, top, left, PATCH_ROWS, PATCH_COLS / PARTS);
                 accumulate(patch, done == 0, panel_a, (global const lanes *)panel_b, smaller(DEPTH, remaining),

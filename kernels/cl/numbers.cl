@@ -1,4 +1,7 @@
-// Arithmetic on `number`, the element type: REAL if PARTS is 1, or a complex pair of them if it is 2.
+// What every kernel starts from: the element type `number`, its arithmetic, and a few macros.
+//
+// The host defines REAL as float or double, and PARTS as 1 or 2. A `number` is one `real` if PARTS is 1, and a complex
+// pair of them if it is 2. Where comments say that a size counts reals, a complex element counts twice.
 
 #if USES_DOUBLE
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -8,13 +11,21 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+
+// A PORTABLE kernel stands in for one with NVIDIA's instructions, in tests. Rolled loops keep its build short.
+#if PORTABLE
+#define UNROLL_ON_GPU _Pragma("unroll 1")
+#else
+#define UNROLL_ON_GPU UNROLL
+#endif
+
 #define PASTE(type, width) type##width
 #define VECTOR(type, width) PASTE(type, width)
 
 // The hint tells CPU runtimes not to vectorize across work-items, which gains nothing here and slows the build.
 #define KERNEL(items) kernel __attribute__((reqd_work_group_size(items, 1, 1), vec_type_hint(float4)))
 
-// For kernels whose group may be a single work-item. It has nobody to wait for, and PoCL 5 can crash on its barriers.
+// A barrier that is left out when the group is a single work-item, as on a CPU. PoCL 5 can crash on it there.
 #define AWAIT_GROUP() if (ITEMS > 1) barrier(CLK_LOCAL_MEM_FENCE)
 
 #if FOLDED_GROUPS
@@ -61,11 +72,12 @@ INLINE real2 safe_scale(number x) {
     return size < 2 * REAL_MIN / REAL_EPSILON ? (real2)(raise, 1 / raise) : (real2)1;
 }
 
-INLINE number over_i(number x) { return (number)(x.y, -x.x); }
+INLINE number over_i(number x) { return (number)(x.y, -x.x); }  // x / i
 INLINE bool underflows(real x, real factor) { return x != 0 && fabs(x * factor) < REAL_MIN; }
 
-// Smith's method, which never squares the divisor, with Baudin and Smith's guards: scaling keeps its sums in range,
-// and a product that would underflow waits until after the division.
+// Smith's method: with r = d / c, x / (c + d i) = (x + r x / i) / (c + r d). It never squares the divisor, which could
+// overflow. Both sides are first divided by i if that makes |r| <= 1. Baudin and Smith add two safeguards: numbers near
+// the ends of the range are scaled, and if a product with r would underflow, the division is done before it.
 INLINE number quotient(number dividend, number divisor) {
     real2 above = safe_scale(dividend), below = safe_scale(divisor);
     bool turn = fabs(divisor.x) < fabs(divisor.y);
@@ -87,7 +99,7 @@ INLINE number quotient(number dividend, number divisor) {
 
 INLINE bool equals_real(number x, real value) { return real_part(x) == value && imaginary_part(x) == 0; }
 
-// A real scalar multiplies each part alone. As a complex number, its zero would turn an infinity into NaN.
+// scalar x. A real scalar multiplies each part alone, since its zero imaginary part times an infinity would be NaN.
 INLINE number scaled(number scalar, number x) {
     return imaginary_part(scalar) == 0 ? real_part(scalar) * x : add_product(0, scalar, x);
 }

@@ -2,14 +2,14 @@
 
 #include "numbers.cl"
 
-// Each operation rounds, so a merged expression gives the bits that its operations would give one by one.
+// No multiply is fused with an add, so that a merged expression rounds where its operations would round one by one.
 #pragma OPENCL FP_CONTRACT OFF
 
 // Unlike fmax() and fmin(), these pass NaN on.
 INLINE real real_maximum(real a, real b) { return a > b || isnan(a) ? a : b; }
 INLINE real real_minimum(real a, real b) { return a < b || isnan(a) ? a : b; }
 
-// The exponent is known only when the kernel runs. The common ones are exact, and far quicker than pow().
+// The common exponents are tested for, since a plain operation is more accurate than pow() and far quicker.
 INLINE real real_power_by_scalar(real base, real exponent) {
     if (exponent == 2) return base * base;
     if (exponent == 0.5f) return sqrt(base);
@@ -25,10 +25,12 @@ INLINE real real_power(real base, real exponent) {
 
 #if PARTS == 2
 
+// A sum of three floats, because a device without float64 cannot take a longer constant.
 #define LOG_OF_2 ((real)0x1.62e42ep-1f + (real)0x1.efa39ep-25f + (real)0x1.e6af28p-49f)
 #define LOG_OF_MAX (USES_DOUBLE ? 709 : 88)
 
 INLINE bool has_nan(number z) { return isnan(z.x) || isnan(z.y); }
+// NumPy orders complex numbers by their real parts, and then by their imaginary parts.
 INLINE bool precedes(number a, number b) { return a.x < b.x || (a.x == b.x && a.y < b.y); }
 
 INLINE number complex_maximum(number a, number b) { return has_nan(a) || (!has_nan(b) && !precedes(a, b)) ? a : b; }
@@ -41,7 +43,7 @@ INLINE number complex_exp(number z) {
     if (z.y == 0) return (number)(exp(z.x), z.y);
     if (isinf(z.x) && !isfinite(z.y)) return z.x < 0 ? (number)0 : (number)(z.x, NAN);
     number turn = (number)(cos(z.y), sin(z.y));
-    // Near the top of the range, the size may overflow although both parts do not.
+    // exp(z.x) may overflow although its products with the cosine and sine do not. It is then applied in two halves.
     bool halved = z.x > LOG_OF_MAX;
     real size = exp(halved ? z.x / 2 : z.x);
     return halved ? turn * size * size : turn * size;
@@ -63,6 +65,8 @@ INLINE number complex_log(number z) {
     return (number)(log(size) + ilogb(scale.y) * LOG_OF_2, angle);
 }
 
+// The larger part of the root is sqrt((|x| + |z|) / 2), which has no cancellation, and the smaller follows from it.
+// Near the ends of the range, z is first scaled by an even power of two.
 INLINE number complex_sqrt(number z) {
     if (isinf(z.y)) return (number)(INFINITY, z.y);
     if (equals_real(z, 0)) return (number)(0, z.y);
@@ -83,6 +87,7 @@ INLINE number complex_tanh(number z) {
     return (number)(b * sqrt(1 + s * s) * s, t) / (1 + b * s * s);
 }
 
+// As in NumPy, whole exponents below 100 go by repeated squaring, and all others by exp(exponent log(base)).
 INLINE number complex_power(number base, number exponent) {
     if (equals_real(exponent, 0)) return from_real(1);
     if (equals_real(base, 0)) return exponent.x > 0 ? (number)0 : (number)NAN;

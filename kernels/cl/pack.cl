@@ -1,4 +1,7 @@
-// Copies a factor into its packed form, padded with zeros. A work-group packs PACK_DEPTH of one panel.
+// Copies a factor into the packed form of packed.cl, and pads it with zeros to whole panels and steps along k.
+//
+// This is the only kernel of a packed product that deals with strides, conjugates, mirrored triangles and complex
+// factors. A work-group packs PACK_DEPTH terms of one panel, and neighbouring work-items write neighbouring pairs.
 
 #include "layout.cl"
 #include "view.cl"
@@ -23,12 +26,13 @@ INLINE void pack(global const number *data, View view, global packed_real *packe
     int top = panel * rows, left = start / PARTS;
     global packed_pair *pairs = (global packed_pair *)(packed + offset + ((long)panel * pitch + start) * width);
 
+    // A part that lies wholly in the triangle that is not stored is read from its mirror image.
     if (view.structure != GENERAL && is_plain(mirrored(view), top, left, rows, PACK_DEPTH / PARTS)) {
         if (view.structure == TRIANGULAR) return;  // no product reads the absent triangle
         view = mirrored(view);
     }
     if (is_plain(view, top, left, rows, PACK_DEPTH / PARTS)) {
-#if ITEMS == 1  // the same order, in loops that leave a CPU no index to compute
+#if ITEMS == 1  // the same order as below, but without the divisions of `pair_source`
         for (int k = 0; k < PACK_DEPTH; k++)
             UNROLL for (int row = 0; row < width; row += 2)
                 *pairs++ = real_pair(data, view, true, expand, panel * width + row, start + k);

@@ -1,5 +1,8 @@
-// The packed form of a factor: real panels of LEFT_PANEL rows of A or RIGHT_PANEL columns of B, one after the other.
-// A panel is contiguous along k, so any stretch of k is one run of memory.
+// The packed form of a factor, which pack.cl writes and the multiply kernels read.
+//
+// A is cut into panels of LEFT_PANEL rows, and B into panels of RIGHT_PANEL columns. The panels hold reals, and lie one
+// after the other. A panel's terms are stored in the order of k, so any range of k is one run of memory.
+// layout.cl has the order within a panel.
 
 #include "numbers.cl"
 
@@ -12,7 +15,7 @@ typedef struct {
     int pitch;        // the room along k that a panel has
     int depth;        // the length of the sum
     int slice_depth;  // how much of it one work-group takes
-    int stair;        // if not 0, A is a staircase: each `stair` rows reach `stair` elements further along k
+    int stair;        // 0, or for trmm: A's first `stair` rows have `stair` terms, the next twice as many, and so on
 } Factors;
 
 // How many terms the sums of `row` have from `start` on.
@@ -21,7 +24,8 @@ INLINE int terms_of_row(Factors factors, int row, int start) {
     return smaller(end - start, factors.slice_depth);
 }
 
-// A tile that overhangs the last panel reads that panel again. Those sums are never stored.
+// Where term k of a panel starts, in reals. A tile that reaches beyond the last panel reads that panel again, which is
+// harmless because those sums are never stored.
 INLINE long panel_start(Factors factors, int width, int panel, int extent, int k) {
     return ((long)smaller(panel, (extent - 1) / width) * factors.pitch + k) * width;
 }

@@ -1,9 +1,8 @@
 // What ptx.cl and ptx_copies.cl offer, in plain OpenCL C. It is slow, but lets tests run the tensor family
 // on any device.
 
-#define UNROLL_ON_GPU _Pragma("unroll 1")  // which keeps the builds short
-
-// Lanes cannot hand each other operands, so each loads those of all the lanes that its sums depend on.
+// NVIDIA's matrix instruction takes operands from all 32 lanes of a warp. Plain work-items cannot share registers, so
+// here each loads the operands of the 4 lanes that hold its rows of A, and of the 8 that hold its columns of B.
 #define LEFT_LANES 4
 #define RIGHT_LANES 8
 INLINE uint left_lane(uint held) { return own_lane() / 4 * 4 + held; }
@@ -18,7 +17,7 @@ INLINE void multiply_fragments(double2 *upper, double2 *lower, const double2 a[L
     }
 }
 
-// No lane's sums depend on another's operands, so each can decide alone.
+// No vote is needed, because each lane has loaded all the operands that its own sums depend on.
 INLINE bool in_all_lanes(bool holds) { return holds; }
 
 // Every copy is complete when it returns, so there is nothing to wait for.
@@ -36,7 +35,8 @@ INLINE void copy_in_bulk(local double2 *to, global const double2 *from, uint byt
     for (uint pair = 0; pair < bytes / sizeof(double2); pair++) to[pair] = from[pair];
 }
 
-// Work-items may run one after the other, so none can spin at a gate. The whole group meets where a warp would.
+// Work-items may run one after the other, so one that waited at a gate could wait for ever. Gates therefore do nothing,
+// and `join_warp` is a barrier for the whole group instead.
 INLINE void open_after(local ulong *gate, uint arrivals) {}
 INLINE void arrive(local ulong *gate) {}
 INLINE void arrive_announcing(local ulong *gate, uint bytes) {}

@@ -3,7 +3,8 @@
 
 #include "view.cl"
 
-// Only a compiler that makes machine code itself is sure to know Clang's builtin. The extension marks Intel's for CPUs.
+// Clang's builtin is safe only in a compiler that makes a CPU's machine code itself. Intel's does not name the
+// architecture, so it is recognised by one of its extensions.
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint))
 #define PREFETCH(address) __builtin_prefetch(address, 0, 2)
 #else
@@ -12,7 +13,7 @@
 
 #define LINE_ELEMENTS (64 / (int)sizeof(number))
 
-// Short pieces of many rows are a pattern that the CPU does not foresee by itself.
+// The CPU's own prefetcher follows long runs of memory, but not short pieces of many rows.
 INLINE void prefetch_rectangle(global const number *data, View view, int top, int left, int rows, int cols) {
     if (view.col_stride != 1) return;
     for (int i = top; i < top + rows; i++)

@@ -1,8 +1,6 @@
-// The NVIDIA instructions that the tensor family needs, which OpenCL C has no words for.
+// NVIDIA's float64 matrix instruction and warp vote, which OpenCL C lacks, as inline PTX (NVIDIA's assembly language).
 
 #include "ptx_copies.cl"
-
-#define UNROLL_ON_GPU UNROLL
 
 // The lanes whose operands a work-item loads for `multiply_fragments`: only its own.
 #define LEFT_LANES 1
@@ -28,6 +26,7 @@ INLINE void multiply_fragments(double2 *upper, double2 *lower, const double2 a[L
     *lower = (double2)(s2, s3);
 }
 
+// Whether `holds` is true in all 32 lanes of the warp.
 INLINE bool in_all_lanes(bool holds) {
     uint all;
     __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.all.pred p, p, -1; selp.u32 %0, 1, 0, p; }"

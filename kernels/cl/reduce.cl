@@ -1,16 +1,25 @@
-// The sum, maximum, minimum or 2-norm of each row of X, always in the same order.
+// The sum, maximum, minimum or 2-norm of each row of X. The terms are always taken in the same order.
 //
-// A work-group has LANES lanes: its work-items, or on a CPU the turns of a loop. A row is shared by 2^sharer_bits of
-// them. Its slices, each `slice_cols` long, go to different groups, and their results to different columns of Y.
+// A work-group has LANES lanes. On a GPU each lane is a work-item, and on a CPU one work-item loops over them all.
+// Each row is shared by 2^sharer_bits lanes, its sharers, so a work-group takes LANES / 2^sharer_bits rows:
+//
+//   1. The sharers take the row's elements in turn. Each loads a batch of BATCH elements at a time, and adds them to
+//      a partial result of its own.
+//   2. The partial results go to local memory, where they are joined in pairs until one remains.
+//
+// If there are too few rows to fill the device, they are cut into slices of `slice_cols` columns. Each slice has its
+// own work-groups (dimension 1) and its own column of Y, and a second launch then reduces the rows of Y.
 
 #include "long_sums.cl"
 #include "operations.cl"
 #include "view.cl"
 
-// Each operation has a `Partial` result, which is `lifted` from an element, `joined` to another, and `finished`.
+// An operation is three functions: `lifted` makes a `Partial` result of one element, `joined` makes one of two, and
+// `finished` turns the last one into the answer.
 #if defined(REDUCES_norm)
 
-// Blue's method sums the squares of small, medium and large reals apart, each scaled to stay in range.
+// Blue's method keeps three sums of squares: of small, medium and large reals. The small and large ones are scaled
+// before they are squared, so that no square underflows or overflows.
 #if USES_DOUBLE
 #define SMALL 0x1p-511
 #define LARGE 0x1p486
@@ -68,6 +77,7 @@ typedef number Partial;
 #define ORDERING(name) complex_##name
 #endif
 
+// Sums are banked after each batch, as long_sums.cl explains. A maximum or minimum simply stays in `run`.
 INLINE void take(const number batch[BATCH], Partial *total, Partial *run) {
     UNROLL for (int b = 0; b < BATCH; b++) *run = joined(*run, lifted(batch[b]));
 #ifdef ADDS
@@ -75,10 +85,12 @@ INLINE void take(const number batch[BATCH], Partial *total, Partial *run) {
 #endif
 }
 
+// Loops over the work-item's lanes. `own` counts them, and `lane` is their number in the group.
 #define OWN_LANES (LANES / ITEMS)
 #define EACH_LANE for (int own = 0, lane = get_local_id(0); own < OWN_LANES; own++, lane++)
 
-// Neighbouring lanes read neighbouring memory: along a row of a row-major X, and down a column of any other.
+// A lane's row, and its number among that row's sharers. Neighbouring lanes should read neighbouring memory, so they
+// share a row if X is row-major, and take neighbouring rows otherwise.
 #define SHARE (x.row_major ? lane & (sharers - 1) : lane >> row_bits)
 #define ROW (top + (x.row_major ? lane >> sharer_bits : lane & (rows - 1)))
 

@@ -1,9 +1,11 @@
-// The blocks of a product by residues, and how their sums lie in scratch memory, at one byte each.
+// The blocks of C in a product by residues, and how their sums lie in scratch memory.
 //
-// A block is made of pieces of 16 x 32 sums, and each of a piece's 32 lanes has 2 x 8 of those. That is how the matrix
-// units hold them, so the multiply kernels store, and the guard and the rebuild load, whole chunks side by side.
+// The int8 multiply leaves one byte for each sum and plane. Those bytes are stored in the order in which the matrix
+// units hold the sums. A block is made of pieces of 16 x 32 sums, and a piece is shared by 32 lanes, which have 2 x 8
+// sums each. So a lane's 16 bytes are one chunk, and neighbouring lanes store and load neighbouring chunks.
 
-// Blocks are numbered as the upper and lower halves of tiles, because a triangle is walked in square tiles.
+// tiles.cl ranks the blocks, but it needs tiles that are at least as tall as they are wide. So a tile is two blocks,
+// one above the other.
 #define TILE_ROWS (2 * BLOCK_ROWS)
 #define TILE_COLS (BLOCK_COLS / PARTS)
 #define BAND 8
@@ -15,11 +17,11 @@
 #define PIECES_ACROSS (BLOCK_COLS / 32)
 #define LANES (BLOCK_ROWS * BLOCK_COLS / 16)  // in a block
 
-// Where a lane's sum number e lies from its first.
+// How far a lane's sum number e, from 0 to 15, lies from its first sum.
 #define PATCH_ROW(e) ((e) / 2 % 2 * 8)
 #define PATCH_COL(e) ((e) / 4 * 8 + (e) % 2)
 
-// As layout.py lays it out.
+// The sizes and places of one product. kernels/residues/family.py fills them in.
 typedef struct {
     Factor left, right;
     View c;
@@ -30,7 +32,7 @@ typedef struct {
 // Every kernel of a product starts with these.
 #define PRODUCT_PARAMETERS global const uchar *a, global const uchar *b, global uchar *scratch, Product product
 
-// The blocks that the guard has accepted. Their numbers follow.
+// The head of the list of blocks that the guard has accepted. Their numbers follow it in memory.
 typedef struct {
     int moduli;  // the most that any of them needs
     int count;
@@ -42,7 +44,7 @@ INLINE global Accepted *accepted_in(global uchar *scratch, Product product) {
     return (global Accepted *)(scratch + product.accepted_at);
 }
 
-// The last blocks can lie beyond an edge.
+// The first element of a block. It can lie beyond an edge of C.
 INLINE Corner block_corner(View c, int block) {
     Corner corner = corner_of_tile(c, block / 2);
     corner.top += block % 2 * BLOCK_ROWS;
@@ -62,19 +64,20 @@ INLINE bool has_sums(Product product, int2 first) {
     return first.x < product.left.extent && first.y < product.right.extent;
 }
 
-// Sums beyond an edge are never stored, so any row may stand in for theirs.
+// For a row beyond the factor's edge, this gives the last row. Sums beyond an edge are never stored.
 INLINE Row row_of(global const uchar *buffer, Factor factor, int row) {
     return rows_of(buffer, factor)[smaller(row, factor.extent - 1)];
 }
 
-// A chunk for each lane. The guard has read the sums of magnitudes before the first plane takes their place.
+// A block's sums in one plane, as a chunk for each lane. The sums of magnitudes share their memory with plane 0, since
+// the guard has read them before that is multiplied.
 INLINE global uint4 *sums_of(global uchar *scratch, Product product, int plane, int block) {
     long number = (long)(plane == MAGNITUDES ? 0 : plane) * product.blocks + block;
     return (global uint4 *)(scratch + product.sums_at) + number * LANES;
 }
 
-// A sum of magnitudes is kept as a float of five exponent bits and three digits. That rounds it down, as a lower
-// bound must be. The byte 0 stands for zero.
+// A sum of magnitudes is stored as a tiny float, with five bits of exponent and three of fraction. The other bits are
+// cut off, so it is still a lower bound. The byte 0 stands for zero.
 #define FLOAT_BYTE_OFFSET (126 << 3)
 
 INLINE uint byte_of_magnitude(uint sum) {

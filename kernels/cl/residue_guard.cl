@@ -1,13 +1,18 @@
-// Accepts a block only if the error of each of its sums is proved small. docs/kernels.md has the proof.
+// The guard: it accepts a block of C only if it can prove that the error of each sum in it is small.
+//
+// The only error comes from rounding the factors to integers. The guard compares a bound E of that error with c u L,
+// where u is the unit roundoff, L is a lower bound of |A||B|, and c is the number of roundings that is allowed.
+// docs/kernels.md has the proof. A work-group takes a block, and its work-items share out the block's lanes.
 
 #include "residue_blocks.cl"
 
 // Covers the rounding of the guard's own arithmetic, which is a few parts in 2^24.
 #define SAFETY 0.999f
 
-// `magnitudes` is a lower bound of the sum of the terms' magnitudes. NaN in either row fails the comparison.
+// `magnitudes` is L. A row that must be refused has a `rounding` of NaN, which makes the comparison false.
 INLINE bool is_proved(Row left, Row right, float magnitudes, float most_roundings) {
-    // A sum of few terms gets no more error than native arithmetic could give it. So A times the identity stays A.
+    // A native sum of t nonzero terms has t roundings, and the rebuild takes one of them. So with a single term no
+    // error is allowed, and A times the identity stays A.
     float roundings = fmin(most_roundings, fmax(0.0f, smaller(left.terms, right.terms) - 1));
     float error = left.rounding * right.weight + right.rounding * left.weight;
     return error <= SAFETY * (float)(REAL_EPSILON / 2) * roundings * magnitudes;
@@ -31,7 +36,6 @@ INLINE int judge_lane(global const uchar *a, global const uchar *b, Product prod
     return needed;
 }
 
-// A work-group for each block.
 KERNEL(ITEMS) void judge(PRODUCT_PARAMETERS) {
     local int most_needed;
     Corner corner = block_corner(product.c, get_group_id(0));

@@ -1,7 +1,8 @@
-// What the three forms of the int8 multiply share. A job is one plane of one block.
+// What the three forms of the int8 multiply share. They work in jobs, each the product for one block in one plane.
 //
-// The kernel runs twice. First it multiplies the magnitudes of all blocks, and after the guard the residues of the
-// accepted ones. Only the device knows how many jobs that makes, so a fixed number of work-groups take turns at them.
+// The kernel is launched twice. First it multiplies the magnitudes of all blocks. After the guard, it is launched with
+// `guarded` set, and multiplies the residues of the accepted blocks. The host does not know how many those are, so it
+// launches a fixed number of work-groups, which take the jobs in turn.
 
 #include "residue_blocks.cl"
 
@@ -10,7 +11,7 @@
 #define EACH_JOB(number, jobs) for (int number = get_group_id(0); number < (jobs).count; number += get_num_groups(0))
 
 typedef struct {
-    global const int *accepted;  // or none, before the guard
+    global const int *accepted;  // the numbers of the accepted blocks; null before the guard
     int blocks, count;
     int squares;  // along k, in each job
 } Jobs;
@@ -30,7 +31,7 @@ INLINE Jobs list_jobs(global uchar *scratch, Product product, bool guarded) {
     return jobs;
 }
 
-// Plane by plane, so that work-groups running side by side share cached squares.
+// Jobs are numbered plane by plane, so that work-groups that run at the same time read the same cached squares.
 INLINE Job job_numbered(Jobs jobs, int number) {
     Job job = {MAGNITUDES, number};
     if (jobs.accepted) {
@@ -40,7 +41,8 @@ INLINE Job job_numbered(Jobs jobs, int number) {
     return job;
 }
 
-// The first square of a job's left factor, and of the first half of its right one. The second half follows that.
+// Where a job's factors start. A block is one square tall and two wide, so its right factor is two runs of squares,
+// of which the second follows the first.
 typedef struct {
     global const uchar *left, *right;
 } Squares;
@@ -53,7 +55,7 @@ INLINE Squares squares_of_job(global const uchar *a, global const uchar *b, Prod
     return squares;
 }
 
-// A lane's 16 sums of one piece, at one byte each.
+// Reduces each of a lane's 16 sums to one byte: its residue, or for magnitudes a tiny float.
 INLINE uint4 shortened(const uint sums[16], int plane) {
     uint words[4] = {0, 0, 0, 0};
     if (plane == MAGNITUDES) {

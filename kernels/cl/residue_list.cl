@@ -1,5 +1,8 @@
-// Lists the accepted blocks in order, so that the multiply's work-groups get equal shares of them, and counts their
-// multiply-adds for the job's trace. One work-group does it all: each work-item takes a run of blocks.
+// Lists the blocks that the guard has accepted, so that the multiply's work-groups can share them equally. It also
+// counts their multiply-adds, for the job's trace.
+//
+// There is one work-group. Each work-item counts the accepted blocks in its own run of block numbers. It then adds up
+// the counts of the runs before its own, which tells it where in the list to write its blocks.
 
 #include "residue_blocks.cl"
 
@@ -7,9 +10,9 @@ INLINE int verdict_on(global const uchar *verdicts, View c, Corner corner) {
     return is_inside(c, corner) ? verdicts[verdict_number(c, corner.top, corner.left)] : REFUSED;
 }
 
-// The elements (i, j) of a rectangle for which j < i + reach.
+// Counts the elements (i, j) of a rectangle for which j < i + reach.
 INLINE int up_to_diagonal(int rows, int cols, int reach) {
-    int first = clamp(1 - reach, 0, rows), end = clamp(cols - reach, first, rows);  // the rows that it cuts
+    int first = clamp(1 - reach, 0, rows), end = clamp(cols - reach, first, rows);  // the rows that the diagonal cuts
     return (end - first) * (first + end - 1 + 2 * reach) / 2 + (rows - end) * cols;
 }
 

@@ -1,16 +1,17 @@
 // The int8 multiply for compute capability 8.x and 12.x, within the 48 KiB of local memory that those allow.
 //
-// Each of eight warps holds a column of pieces. It has its own rows of the right factor, and loads them straight into
-// registers. All need the left factor, so each brings 16 rows of it into local memory, in the order in which the
-// instruction takes them. While they multiply half a square, the next half is on its way.
+// A work-group of eight warps computes a block, and each warp holds a column of its pieces. No other warp needs that
+// warp's rows of the right factor, so it loads them straight into registers. All warps need the whole left factor, so
+// each copies 16 rows of it into local memory, in the order in which the matrix instruction takes them.
+// They go along k by half a square at a time, and load the next half while they multiply.
 
 #include "residue_jobs.cl"
 
 #define PIECES_DOWN (BLOCK_ROWS / 16)
 #define SQUARE_CHUNKS (SQUARE * CHUNKS)
 
-// The order of the terms is free. So each of the four lanes of a row takes one chunk of each half of a square, and
-// gives 8 of its terms to each of two instructions.
+// Four lanes share a row, and the terms may be summed in any order. So each lane loads one whole chunk of each half of
+// a square, and gives 8 of its 16 terms to each of two instructions.
 #define HALVES 2
 
 typedef uint4 Stage[PIECES_DOWN][2][32];
@@ -26,7 +27,7 @@ INLINE void add_32_terms(uint sums[4], uint4 left, uint2 right) {
 INLINE uint own_lane(void) { return (uint)get_local_id(0) % 32; }
 INLINE uint own_warp(void) { return (uint)get_local_id(0) / 32; }
 
-// The lane's two chunks of one half of 16 rows.
+// Loads the lane's chunks of two of the 16 rows, from half number `which` of their square.
 INLINE void fetch_16_rows(uint4 chunks[2], global const uint4 *rows, int which) {
     rows += place_in_square(own_lane() / 4, own_lane() % 4 + 4 * which);
     chunks[0] = rows[0];
@@ -69,9 +70,9 @@ KERNEL(ITEMS) void multiply(MULTIPLY_PARAMETERS) {
         fetch_32_rows(right_chunks[0], right, 0);
         _Pragma("unroll 1") for (int remaining = jobs.squares - 1; remaining >= 0; remaining--) {
             UNROLL for (int which = 0; which < HALVES; which++) {
-                int next = 1 - which, onwards = which && remaining ? SQUARE_CHUNKS : 0;  // at the end, any will do
+                int next = 1 - which, onwards = which && remaining ? SQUARE_CHUNKS : 0;  // the last fetch is not used
                 stage_left(stages + which, left_chunks);
-                // Ahead of the barrier, or the assembler would put them off until just before their use.
+                // These loads come before the barrier, or the assembler would delay them until their first use.
                 fetch_16_rows(left_chunks, left += onwards, next);
                 fetch_32_rows(right_chunks[next], right += onwards, next);
                 barrier(CLK_LOCAL_MEM_FENCE);

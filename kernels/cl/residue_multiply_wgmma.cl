@@ -1,7 +1,12 @@
-// The int8 multiply for compute capability 9.0. Two groups of four warps each hold 64 rows of a block, and a ninth
-// warp feeds them through a ring of stages. It runs on into the next job while they store the sums of the last.
+// The int8 multiply for compute capability 9.0. Its instruction, `wgmma`, is run by four warps together, reads both
+// factors from local memory, and goes on in the background.
 //
-// The OpenCL compiler refuses `wgmma`. So those lines are comments to it, which programs.py uncomments in the PTX.
+// A work-group computes a block. Two teams of four warps each hold 64 of its rows. One work-item of a ninth warp, the
+// feeder, copies squares of the factors into a ring of stages. A stage has two gates (see ptx_copies.cl): `filled`
+// opens when its copies have arrived, and `drained` when both teams have used it. The feeder goes on into the next job
+// while the teams store the sums of the last one.
+//
+// The OpenCL compiler refuses `wgmma`. So those lines are written as PTX comments, which programs.py then uncomments.
 
 #include "residue_jobs.cl"
 #include "ptx_copies.cl"
@@ -16,7 +21,8 @@ typedef struct {
     ulong filled[STAGES], drained[STAGES];
 } Gates;
 
-// Tells the matrix units where rows lie in local memory: shuffled as in `place_in_square`, 1024 bytes for eight.
+// The operand that tells `wgmma` where rows lie in local memory: their address, that eight rows take 1024 bytes, and
+// that their chunks are shuffled as in `place_in_square`.
 INLINE ulong descriptor(local const uchar *rows) {
     return 1UL << 62 | (1024UL / 16) << 32 | 1UL << 16 | (SHARED(rows) & 0x3ffff) / 16;
 }
@@ -24,7 +30,7 @@ INLINE ulong descriptor(local const uchar *rows) {
 #define FOUR(i) "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
 #define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
 
-// Starts to add 32 terms to the four warps' 64 x 256 sums, or without `keep` to put them in their place.
+// Starts to add 32 terms to the team's 64 x 256 sums. If `keep` is 0, the old sums are overwritten instead.
 INLINE void start_product(uint sums[SUMS], ulong left, ulong right, uint keep) {
     __asm__ volatile(
         ONLY_SM_90A "{ .reg .pred p; setp.ne.b32 p, %130, 0; wgmma.mma_async.sync.aligned.m64n256k32.s32.u8.u8 {"
@@ -51,7 +57,7 @@ INLINE void start_stage(uint sums[SUMS], local Stage *stage, bool first) {
 
 INLINE void await_sums(uint sums[SUMS]) {
     __asm__ volatile(ONLY_SM_90A "wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    UNROLL for (int e = 0; e < SUMS; e++) __asm__ volatile("" : "+r"(sums[e]) :: "memory");  // no use may move above
+    UNROLL for (int e = 0; e < SUMS; e++) __asm__ volatile("" : "+r"(sums[e]) :: "memory");  // uses must come later
 }
 
 INLINE void leave_stage(local Gates *gates, uint turn) {

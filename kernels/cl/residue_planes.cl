@@ -1,14 +1,17 @@
-// Rounds a packed factor to integers, and writes its planes. A work-item makes one chunk of each: 16 terms of a row.
+// Scales and rounds a packed factor to integers, and writes its planes of residues and of magnitudes.
+// A work-item takes 16 terms of one row, and writes one chunk of each plane.
 
 #include "layout.cl"
 #include "residue_factor.cl"
 
-// An integer plus 2^63 has eight unsigned bytes. Its residue is that of their sum, each weighted by the residue of
-// its power of 256, and of `offset_residues`, which takes the 2^63 off again.
+// Dividing 64-bit integers is slow, so residues are found from bytes. Adding 2^63 makes an integer unsigned, with the
+// bytes b0 to b7. It then has the same residue as the small sum b0 w0 + ... + b7 w7, where the weight wi is the residue
+// of 256^i. Adding the residue of -2^63, from `offset_residues`, takes the offset away again.
 constant uint low_byte_weights[] = LOW_BYTE_WEIGHTS;
 constant uint high_byte_weights[] = HIGH_BYTE_WEIGHTS;
 constant uint offset_residues[] = OFFSET_RESIDUES;
 
+// sum + the dot product of the four bytes of `a` with those of `b`.
 INLINE uint add_byte_products(uint sum, uint a, uint b) {
 #if PORTABLE
     UNROLL for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 255) * (b >> bit & 255);
@@ -30,7 +33,8 @@ INLINE global uint4 *chunk_in(global uchar *buffer, Factor factor, int plane, ui
 }
 
 KERNEL(ITEMS) void write_planes(global uchar *buffer, Factor factor) {
-    // Neighbours take 16 rows and then the next chunk, so that both their loads and their stores fill whole sectors.
+    // 16 neighbouring work-items take the same chunk of 16 rows, and the next 16 take the next chunk. Then both their
+    // loads and their stores use whole 32-byte sectors of memory.
     uint groups_in_square = SQUARE * CHUNKS / ITEMS, square = get_group_id(0) / groups_in_square;
     uint place = get_group_id(0) % groups_in_square * ITEMS + get_local_id(0), chunk = place / 16 % CHUNKS;
     uint row = square / count_squares(factor, 0) * SQUARE + place / (16 * CHUNKS) * 16 + place % 16;
@@ -38,7 +42,7 @@ KERNEL(ITEMS) void write_planes(global uchar *buffer, Factor factor) {
     if (row >= factor.extent) return;  // such rows only reach sums that nothing reads
     Row measured = rows_of(buffer, factor)[row];
 
-    // The order of the terms within a square is free, as long as both factors have the same.
+    // A chunk takes every CHUNKS-th term of the square. Any order gives the same sums, if both factors use it.
     uint first = along * SQUARE + chunk;
     global const packed_real *terms = (global const packed_real *)buffer + factor.panels_at;
     terms += place_in_panels(row, first, LEFT_PANEL, factor.pitch);

@@ -1,9 +1,13 @@
 // Finds each sum of the accepted blocks from its residues, by the Chinese remainder theorem, and stores it in C.
 //
 // Let P be the product of the moduli, and w_i the multiple of all others that is 1 modulo moduli[i]. A sum with the
-// residues r_i is then (r_0 w_0 + r_1 w_1 + ...) - q P, where q is the multiple of P that is nearest to the bracket.
+// residues r_i is then S - q P, where S = r_0 w_0 + r_1 w_1 + ... and q is the integer that is nearest to S / P.
+//
+// S - q P is computed exactly, in 128 bits. For q it is enough to know S / P within 0.002, from 20-bit fractions,
+// because the rows were scaled so that S / P is never further than about 0.49 from an integer.
 
-// A work-item takes one word of a lane's chunk at a time. With more, too few would fit a compute unit to hide loads.
+// A work-item takes one word of a lane's chunk at a time, which is 2 x 2 sums. More would take so many registers that
+// too few work-items would fit a compute unit to keep its memory busy.
 #define PATCH_ROWS 2
 #define PATCH_COLS 2
 #define ROW_OF(i) PATCH_ROW(2 * (i))
@@ -18,12 +22,13 @@
 // The bound is a constant, so that the loop is unrolled even before its function is inlined.
 #define EACH_PLANE(plane, count) UNROLL_ON_GPU for (int plane = 0; plane < MOST_MODULI; plane++) if (plane < (count))
 
-// For each number of moduli. Integers are modulo 2^128, in four limbs of 32 bits.
+// The w_i and -P, for each number of moduli. They are stored modulo 2^128, in four limbs of 32 bits.
 constant uint weights[COUNTS][MOST_MODULI][4] = WEIGHTS;
 constant uint negated_products[COUNTS][4] = NEGATED_PRODUCTS;
 constant uint fractions[COUNTS][MOST_MODULI] = FRACTIONS;  // w_i / P, in units of 2^-20
 
-// Rounds once: a last bit stands for all that is shifted out.
+// The double that is nearest to a signed integer of 128 bits. Its top 64 bits are converted, with the last of them set
+// if any lower bit is, so that it is rounded only once.
 INLINE double rounded(ulong high, ulong low) {
     bool negative = (long)high < 0;
     if (negative) high = ~high + !low, low = -low;
@@ -33,10 +38,11 @@ INLINE double rounded(ulong high, ulong low) {
     return negative ? -size : size;
 }
 
+// The sum whose residues are byte `e` of the first `count` words.
 INLINE double rebuilt(const uint residues[MOST_MODULI], int count, int e) {
     int table = count - FEWEST_MODULI;
     ulong limbs[4] = {0, 0, 0, 0};
-    uint multiple = 1 << 19;  // one half, to round to the nearest
+    uint multiple = 1 << 19;  // q, in units of 2^-20; it starts at one half, to round to the nearest
     EACH_PLANE(plane, count) {
         uint byte = residues[plane] >> 8 * e & 255;
         multiple += byte * fractions[table][plane];
@@ -45,7 +51,7 @@ INLINE double rebuilt(const uint residues[MOST_MODULI], int count, int e) {
     UNROLL for (int limb = 0; limb < 4; limb++) limbs[limb] += (ulong)(multiple >> 20) * negated_products[table][limb];
     limbs[1] += limbs[0] >> 32;
     ulong low = limbs[1] << 32 | (uint)limbs[0], high = (limbs[1] >> 32) + limbs[2] + (limbs[3] << 32);
-    return count <= 8 ? (double)(long)low : rounded(high, low);
+    return count <= 8 ? (double)(long)low : rounded(high, low);  // with 8 moduli, P is below 2^64
 }
 
 INLINE void rebuild_word(PRODUCT_PARAMETERS, int block, uint word, int2 first, int count,
@@ -61,7 +67,7 @@ INLINE void rebuild_word(PRODUCT_PARAMETERS, int block, uint word, int2 first, i
     }
 }
 
-// There are work-groups for every block, accepted or not.
+// GROUPS_IN_BLOCK work-groups share an accepted block. The host launches enough for all blocks, and the rest return.
 KERNEL(ITEMS) void rebuild(PRODUCT_PARAMETERS, global number *data, number alpha, number beta) {
     global const Accepted *accepted = accepted_in(scratch, product);
     int place = get_group_id(0) / GROUPS_IN_BLOCK, count = accepted->moduli;
@@ -72,7 +78,7 @@ KERNEL(ITEMS) void rebuild(PRODUCT_PARAMETERS, global number *data, number alpha
     _Pragma("unroll 1") for (uint word = start + get_local_id(0); word < start + WORDS_IN_GROUP; word += ITEMS) {
         int2 first = first_sum(corner, word / 4) + (int2)(0, PATCH_COL(word % 4 * 4));
         if (!has_sums(product, first)) continue;
-        // On a GPU each count gets its own code, in which the weights are part of the instructions.
+        // With a constant count, a GPU's compiler puts the weights into the instructions. So each count has a call.
         packed_pair sums[PATCH_ROWS][PATCH_PAIRS];
         if (PORTABLE)
             rebuild_word(a, b, scratch, product, block, word, first, count, sums);

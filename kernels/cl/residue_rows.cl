@@ -1,16 +1,21 @@
-// Measures each row of a packed factor, and chooses how it is rounded to integers. A work-group takes 16 rows.
+// Measures each row of a packed factor, and chooses how it is scaled and rounded to integers.
+//
+// A work-group takes 16 rows. SHARERS work-items take the terms of a row in turn, and the first of them then joins
+// their totals in a fixed order and writes the row's `Row`.
 
 #include "layout.cl"
 #include "residue_factor.cl"
 
 #define SHARERS (ITEMS / 16)
 
-// Between these, no square that matters underflows, and no power of two below or in the rebuild leaves the range.
+// The guard refuses a row whose sum of squares is outside these limits. Within them, that sum is accurate although tiny
+// squares underflow, and all powers of two that scale the row, or scale a result back, are normal numbers.
 #define LEAST_SQUARES 0x1p-800
 #define MOST_SQUARES 0x1p800
 
-// For each number of moduli, 0.49 of their product. Two rows whose squares sum to less have a dot product, by the
-// Cauchy-Schwarz inequality, that the moduli can tell from any other. The rest of the half covers all rounding.
+// For each number of moduli, 0.49 P, where P is their product. A row is scaled so that its squares sum to less. By the
+// Cauchy-Schwarz inequality, the dot product of two such rows then lies between -P / 2 and P / 2, where no two integers
+// have the same residues. The step from 0.49 to 0.5 covers the rounding of the terms, and that in the rebuild.
 constant double capacities[] = CAPACITIES;
 
 typedef struct {
@@ -23,6 +28,7 @@ INLINE int exponent_of(double x) { return (int)(as_ulong(x) >> 52 & 2047) - 1023
 
 INLINE Totals totals_of(double x) {
     ulong digits = as_ulong(x) | 1UL << 52;
+    // The popcount is the number of zeros at the end of the digits.
     int lowest_bit = exponent_of(x) - 52 + (int)popcount(~digits & (digits - 1));
     Totals totals = {fabs(x), x * x, x != 0, x != 0 ? lowest_bit : 1024};
     return totals;
@@ -34,22 +40,23 @@ INLINE Totals joined(Totals a, Totals b) {
     return both;
 }
 
-// The largest terms set a row's scale. The further they stand out, the fewer digits the others keep, and the guard
-// would refuse. One more modulus costs much less than that.
+// The largest terms set a row's scale. The further they stand out, the fewer digits the other terms keep, until the
+// guard refuses the row. Each further modulus gives it four more bits, and costs much less than a refusal.
 INLINE int moduli_needed(Totals totals, int depth) {
     double unevenness = sqrt(totals.squares * depth) / totals.magnitudes;  // 1.25 for a normal distribution
     return smaller(MOST_MODULI, FEWEST_MODULI + (unevenness > 3) + (unevenness > 7));
 }
 
 INLINE Row described(Totals totals, int depth) {
+    // A row of zeros is exact. Any other is refused, by a `rounding` of NaN, unless that is replaced below.
     Row row = {0, 0, FEWEST_MODULI, totals.terms, totals.terms ? NAN : 0, 0};
     if (!(totals.squares > LEAST_SQUARES && totals.squares < MOST_SQUARES)) return row;  // also NaN and infinity
     row.moduli = moduli_needed(totals, depth);
     row.shift = exponent_of(capacities[row.moduli] / totals.squares) >> 1;
     row.magnitude_shift = 4 - exponent_of(totals.magnitudes / depth);  // their mean becomes 16 to 32
 
-    // Native arithmetic may well multiply integers exactly, so they are never rounded. From 1 / epsilon on, all
-    // numbers are integers, whatever they stand for.
+    // Native arithmetic may multiply integers exactly, so a row of integers is refused if scaling would round it.
+    // Rows of very large numbers do not count, since every float above 2 / epsilon is an integer.
     double largest_integer = 2 / REAL_EPSILON;
     bool integers = totals.lowest_bit >= 0 && totals.squares <= depth * largest_integer * largest_integer;
     if (totals.lowest_bit + row.shift >= 0)

@@ -1,7 +1,7 @@
 // Passes two unpacked factors through a ring of STAGES stages of local memory. `b` is the transpose of the right one.
 //
-// Between two turns of the ring, one stage has arrived and is read, the one before it is free and is filled, and the
-// copies into all others are under way.
+// At any time, the work-group reads one stage, starts the copies into the stage that it read before, and has copies
+// into all the others under way. `turn` waits for the oldest of those, and moves both roles on by one stage.
 
 #include "fragments.cl"
 
@@ -29,7 +29,7 @@ INLINE void turn(Ring *ring) {
     ring->reading = ring->reading == STAGES - 1 ? 0 : ring->reading + 1;
 }
 
-// For the tile's rows of `a` and of `b`, and their columns from `first` to `end`. Returns when a stage can be read.
+// Starts to copy the tile's rows of `a` and `b`, for k from `first` to before `end`. Returns when a stage can be read.
 INLINE Ring start_ring(local Stage *stages, global const number *data_a, View a, global const number *data_b, View b,
                        Corner tile, int first, int end) {
     Ring ring;
@@ -44,8 +44,8 @@ INLINE Ring start_ring(local Stage *stages, global const number *data_a, View a,
     return ring;
 }
 
-// Copies of zeros from beyond the end are still under way, and must land before the memory has another use.
-// After this the group can also read what it wrote to global memory.
+// The ring runs ahead of the last stage that is read, so copies of zeros are still under way. This waits for them,
+// after which the local memory can be used again. The group can then also read what it wrote to global memory.
 INLINE void stop_ring(void) {
     WAIT_FOR_ALL_BATCHES_BUT(0);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);

@@ -1,10 +1,12 @@
-// Y = alpha X + beta Y, where X is the sum of `layers` matrices that lie one after the other (none, one, or the
-// slices of a product). A work-group takes a TILE x TILE square. Y is row-major, or the launcher transposes both.
+// Y = alpha X + beta Y. This also copies, transposes and mirrors matrices, and joins the slices of a product.
+//
+// X is the sum of `layers` matrices that lie one after the other in memory. With no layers, Y is only scaled.
+// A work-group takes a square of TILE x TILE elements. The launcher transposes both if Y is not row-major.
 
 #include "long_sums.cl"
 #include "view.cl"
 
-// A factor of one is left out, so that a copy keeps every bit.
+// alpha X[i, j]. An alpha of one is not multiplied by, so that a copy keeps every bit.
 INLINE number term(global const number *data, View x, int layers, int i, int j, number alpha) {
     if (layers == 0) return 0;
     number sum = read_plain(data, x, i, j), rest = 0;
@@ -28,7 +30,7 @@ KERNEL(ITEMS) void scale(global const number *data_x, View x, int layers, global
     int rows = smaller(TILE, y.rows - top), cols = smaller(TILE, y.cols - left);
 
 #if ITEMS == 1
-    // A CPU moves whole vectors only in a loop without guards.
+    // A CPU moves whole vectors only in a loop without bounds checks.
     if (layers == 1 && equals_real(alpha, 1) && equals_real(beta, 0) && x.col_stride == 1 && y.col_stride == 1 &&
         !x.conjugated && is_plain(y, top, left, TILE, TILE)) {
         for (int i = top; i < top + TILE; i++) {
@@ -40,7 +42,8 @@ KERNEL(ITEMS) void scale(global const number *data_x, View x, int layers, global
     }
 #endif
 
-    // A column-major X is read down its columns and turned in local memory, so that both sides are coalesced.
+    // Neighbouring work-items should touch neighbouring memory. So a column-major X is read down its columns into
+    // local memory, and from there along its rows.
     bool turn = !x.row_major;
     EACH_OF(j, turn ? cols : 0, i, rows)
         if (is_stored(y, top + i, left + j)) turned[i][j] = term(data_x, x, layers, top + i, left + j, alpha);

@@ -1,8 +1,9 @@
-// Brings an unpacked factor into local memory, a stage of `extent` rows and TERMS columns at a time. The factor is A
-// or the transpose of B, so its columns run along k.
+// Copies an unpacked factor into local memory, one stage at a time. A stage has `extent` rows and TERMS columns. The
+// factor is A or the transpose of B, so its columns run along k.
 //
-// A stage keeps the factor's orientation: it is made of lines, which are the rows or the columns, whichever are
-// contiguous. The work-items copy as many whole lines at once as they can, and that is a pass.
+// A stage is row-major if the factor is, and else column-major. Either way, its contiguous rows or columns are called
+// lines. Neighbouring work-items copy neighbouring parts of a line. The lines that the group covers with one copy from
+// each work-item are a pass, and a stage takes one or more passes.
 
 #include "warps.cl"
 
@@ -36,11 +37,11 @@ INLINE int own_element(Form form) { return (uint)get_local_id(0) % copies_in_lin
 // One work-item's share of the copying.
 typedef struct {
     global const number *next;
-    long to_next_pass, to_next_stage;  // the second is from after the last pass
-    int lines_left, elements_left;     // from its place in the first pass to the edges: across the lines, and along
+    long to_next_pass, to_next_stage;  // in elements; the second counts from the end of the last pass
+    int lines_left, elements_left;     // from its place in the first pass to the factor's edges
 } Copier;
 
-// For the rows from `top` on, and the columns from `first` to `end`.
+// A copier for the factor's rows from `top` on, and its columns from `first` to before `end`.
 INLINE Copier start_copier(Form form, global const number *data, View view, int top, int first, int end) {
     int row = top + (form.row_major ? own_line(form) : own_element(form));
     int k = first + (form.row_major ? own_element(form) : own_line(form));
@@ -53,7 +54,8 @@ INLINE Copier start_copier(Form form, global const number *data, View view, int 
     return copier;
 }
 
-// Starts the copies of one of `shares` parts of a stage, with zeros beyond the edges. Shares must come in order.
+// A stage's passes are divided into `shares` parts. This starts the copies of one part, with zeros beyond the edges.
+// The parts must be started in order.
 INLINE void copy_share(Form form, Copier *copier, local number *stage, int share, int shares) {
     local number *to = stage + own_line(form) * line_room(form) + own_element(form);
     bool takes_part = lines_in_pass(form) <= lines_in_stage(form) || own_line(form) < lines_in_stage(form);

@@ -1,7 +1,8 @@
-// C = alpha sums + beta C for one work-item's patch of PATCH_ROWS x PATCH_COLS real sums.
+// The last step of a product: C = alpha sums + beta C, for one work-item's patch of PATCH_ROWS x PATCH_COLS real sums.
 //
-// The including file says where they lie: ROW_OF(i) and COL_OF(j) rise from 0 and count reals from the patch's
-// corner. Columns 2p and 2p + 1 are neighbours, so such a pair is two real elements of C or one complex element.
+// A patch need not be contiguous in C. The including file defines ROW_OF(i) and COL_OF(j), which say how far sum (i, j)
+// lies from the patch's corner, in reals. Both must rise from 0. Columns 2p and 2p + 1 must be neighbours, so that such
+// a pair is two real elements of C or one complex element.
 
 #include "packed.cl"
 #include "view.cl"
@@ -18,8 +19,8 @@ INLINE real2 scaled_pair(number scalar, real2 pair) {
 
 INLINE real2 narrowed(packed_pair pair) { return (real2)((real)pair.x, (real)pair.y); }
 
-// `whole` says that each pair is one aligned access. Loads come a row at a time, ahead of the stores that the
-// compiler could not move them past.
+// For a patch that needs no checks. If `whole`, each pair is moved by one aligned access. A row's loads all come before
+// its stores: the compiler may not move a load past a store, so otherwise each load would be waited for alone.
 INLINE void store_plain(global number *corner, View c, bool whole, number alpha, number beta,
                         packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
     long col_stride = whole && PARTS == 1 ? 1 : c.col_stride;
@@ -45,7 +46,8 @@ INLINE void store_plain(global number *corner, View c, bool whole, number alpha,
     }
 }
 
-// A rolled loop keeps this rare path short. It indexes a copy, so that the sums themselves can stay in registers.
+// For a patch on an edge or on the diagonal. That is rare, so the loop is not unrolled. An array with a variable index
+// cannot live in registers, so the loop reads a copy of the sums.
 INLINE void store_guarded(global number *data, View c, int top, int left, number alpha, number beta,
                           packed_pair sums[PATCH_ROWS][PATCH_PAIRS]) {
     real2 copy[PATCH_ROWS * PATCH_PAIRS];

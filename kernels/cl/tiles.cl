@@ -1,11 +1,14 @@
-// Which tile of C, and which stretch of k, a work-group of a product works on.
-// A tile is TILE_ROWS x TILE_COLS elements, and TILE_ROWS is a multiple of TILE_COLS.
+// Which tile of C, and which range of k, a work-group of a product works on.
+//
+// A tile is TILE_ROWS x TILE_COLS elements, and TILE_ROWS is a multiple of TILE_COLS. Work-groups start roughly in the
+// order of their numbers, here called ranks. So tiles are ranked in bands of BAND rows of tiles, and column by column
+// within a band. Groups that run at the same time then read the same parts of A and B, which stay in the cache.
+// If C is a triangle, only the tiles that touch it get a rank.
 
 #include "view.cl"
 
 #define ASPECT (TILE_ROWS / TILE_COLS)
 
-// The rows of tiles that are walked together, so that groups running side by side share cached operands.
 #ifndef BAND
 #define BAND 12
 #endif
@@ -14,7 +17,7 @@ typedef struct {
     int top, left;
 } Corner;
 
-// The row that holds the tile numbered `rank`, in a triangle whose row r has ASPECT (r + 1) tiles.
+// Row r of a triangle has ASPECT (r + 1) tiles. This gives the row of a tile, if they are ranked row by row.
 INLINE int triangle_row(int rank) {
     int squares = rank / ASPECT;
     int row = (int)sqrt(2.0f * squares);
@@ -23,13 +26,14 @@ INLINE int triangle_row(int rank) {
 
 INLINE int tiles_above(int row) { return (long)row * (row + 1) / 2 * ASPECT; }
 
+// The (row, column) of a tile, among `rows` x `cols` tiles.
 INLINE int2 in_rectangle(int rank, int rows, int cols, int band) {
     int first = rank / (band * cols) * band, height = smaller(band, rows - first);
     rank -= first * cols;
     return (int2)(first + rank % height, rank / height);
 }
 
-// A band of a lower triangle is a rectangle and then a small triangle.
+// The same in a lower triangle. Each of its bands is a rectangle, followed by a small triangle on the diagonal.
 INLINE int2 in_triangle(int rank, int rows) {
     int first = triangle_row(rank) / BAND * BAND, height = smaller(BAND, rows - first);
     rank -= tiles_above(first);
@@ -39,7 +43,7 @@ INLINE int2 in_triangle(int rank, int rows) {
     return (int2)(first + row, first * ASPECT + rank - tiles_above(row));
 }
 
-// The last tiles of a triangle can lie beyond the right edge.
+// The first element of a tile. In a triangle, it can lie beyond the right edge of C.
 INLINE Corner corner_of_tile(View c, int rank) {
     int rows = ceil_div(c.rows, TILE_ROWS);
     int2 tile;
@@ -64,11 +68,12 @@ INLINE View slice_of(View c) {
     return c;
 }
 
-// What the work-groups along dimension 1 are to a kernel that reads unpacked factors: the slices of one product, or the
-// members of a stack. Each takes `depth` terms, and starts these many elements, and terms, after the one before.
+// Kernels that read unpacked factors use dimension 1 of the launch for layers. A layer is either a slice of k of one
+// product, or a member of a stack of products.
 typedef struct {
-    long a_step, b_step, c_step;
-    int k_step, depth;
+    long a_step, b_step, c_step;  // the elements from one layer's matrices to the next one's
+    int k_step;                   // the terms from the start of one layer's sums to the next one's
+    int depth;                    // the terms that a layer takes
 } Layers;
 
 // Moves the views to the group's own layer. Returns its first term and the end of its terms.

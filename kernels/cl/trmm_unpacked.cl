@@ -1,4 +1,8 @@
-// C = alpha A B on the matrix units in one launch, straight from the memory of a lower triangular A and of B.
+// C = alpha A B on NVIDIA's matrix units in one launch, where A is lower triangular and nothing is packed. `b` is the
+// transpose of B.
+//
+// A work-group computes a tile of C. The columns of A to the left of the tile's rows make an ordinary product. The
+// stages that follow cross A's diagonal, and must leave out what lies above it.
 //
 // The lower a tile lies, the longer its sums. So the bottom tiles start first, and the short ones fill the gaps that
 // they leave at the end.
@@ -7,7 +11,7 @@
 
 // Where the diagonal crosses a stage.
 typedef struct {
-    int first_row;  // of the tile, which meets the diagonal in the stage's first column
+    int first_row;  // the row of the tile whose diagonal element is in the stage's first column
     bool unit;
 } Diagonal;
 
@@ -65,7 +69,8 @@ INLINE bool has_finite_b(local const Stage *stage, Conjugated conjugated) {
     return in_all_lanes(finite);
 }
 
-// The matrix instruction needs zeros for the absent triangle, but a zero times an infinity would be NaN.
+// The matrix instruction cannot skip terms, so it is given zeros above the diagonal. But zero times an infinity would
+// be NaN, so if B is not finite here, the terms are added one by one instead.
 INLINE void add_stage_on_diagonal(Sums sums, local const Stage *stage, Conjugated conjugated, Diagonal diagonal) {
     if (warp_row() + WARP_ROWS <= diagonal.first_row) return;
     if (has_finite_b(stage, conjugated))
@@ -74,7 +79,8 @@ INLINE void add_stage_on_diagonal(Sums sums, local const Stage *stage, Conjugate
         add_term_by_term(sums, stage, conjugated, diagonal);
 }
 
-// Tall bands share more cached operands, but start some long tiles after shorter ones.
+// The work-group's tile. Tall bands (see tiles.cl) use the cache better, but start some long tiles after shorter ones,
+// so a band is at most an eighth of the rows.
 INLINE Corner longest_first(View c) {
     int down = ceil_div(c.rows, TILE_ROWS), band = smaller(BAND, ceil_div(down, 8));
     int2 tile = in_rectangle(get_group_id(0), down, ceil_div(c.cols, TILE_COLS), band);

@@ -1,5 +1,8 @@
-// Which blocks of C go by residues. A block is BLOCK_ROWS x BLOCK_COLS reals, and holds whole tiles of any kernel
-// that computes the others. Scratch memory starts with a verdict for each: its number of moduli, or REFUSED.
+// The guard's verdict on each block of C: the number of moduli that the block needs, or REFUSED. The verdicts are one
+// byte each, at the start of scratch memory.
+//
+// A block is BLOCK_ROWS x BLOCK_COLS reals. That is a whole number of the native kernels' tiles, so each tile has one
+// verdict.
 
 #include "view.cl"
 

@@ -4,7 +4,7 @@
 
 enum { GENERAL, SYMMETRIC, HERMITIAN, TRIANGULAR };
 
-// A Block without its buffer, as Block.argument() lays it out.
+// Where a matrix lies in its buffer, and how it is read. `Block` in block.py explains the fields, and fills them in.
 typedef struct {
     long offset, row_stride, col_stride;
     int rows, cols, conjugated, structure, lower, unit, row_major;
@@ -19,12 +19,14 @@ INLINE bool is_stored(View view, int i, int j) {
     return i == j ? !view.unit : (i > j) == (view.lower != 0);
 }
 
-// Whether a rectangle is all stored and off any special diagonal, so that its elements need no guards.
+// A rectangle is plain if it lies inside the matrix and, if that has a structure, strictly inside the stored triangle.
+// Its elements can then be read and written without checks.
 INLINE bool is_plain(View view, int top, int left, int rows, int cols) {
     if (rows > view.rows - top || cols > view.cols - left) return false;
     return view.structure == GENERAL || (view.lower ? top >= left + cols : left >= top + rows);
 }
 
+// A view that reads the other triangle of a symmetric or Hermitian matrix, from the stored one.
 INLINE View mirrored(View view) {
     View mirror = view;
     mirror.row_stride = view.col_stride;
@@ -40,8 +42,8 @@ INLINE number read_plain(global const number *data, View view, int i, int j) {
     return view.conjugated ? conjugate(x) : x;
 }
 
-// The value of any element: zero beyond the edges and in the absent triangle. It has a single load, which a GPU can
-// overlap with those of the next elements.
+// The value of any element, stored or not. It is zero beyond the edges, and in a triangular matrix's empty half.
+// All cases share one load instruction, so that a GPU can overlap it with the loads of the next elements.
 INLINE number read_element(global const number *data, View view, int i, int j) {
     bool inside = i < view.rows && j < view.cols, stored = is_stored(view, i, j);
     bool reflected = inside && !stored && i != j && view.structure != TRIANGULAR;

@@ -1,5 +1,9 @@
-// How warps of 8 x 4 lanes share a tile of C. Each holds 8 PATCH_ROWS x 4 PATCH_COLS sums, and adds to them in
-// pieces of 16 x 8, by the instructions of ptx.cl or by their stand-ins in portable.cl.
+// How the warps of the tensor family share a tile of C, add to its sums, and store them.
+//
+// A warp is 32 work-items, called lanes, that run each instruction together. Its matrix instruction (ptx.cl, or the
+// stand-in of portable.cl) adds 4 terms to a piece of 16 x 8 sums. The operands that one lane gives it are called
+// fragments. A warp holds a rectangle of WARP_ROWS x WARP_COLS sums, made of such pieces. Its lanes form a grid of
+// 8 x 4, and each lane's patch is every 8th row and every 4th pair of columns of that rectangle.
 
 #define ROW_OF(i) ((i) * 8)
 #define COL_OF(j) ((j) / 2 * 8 + (j) % 2)
@@ -19,8 +23,9 @@ typedef double2 Sums[PATCH_ROWS][PATCH_PAIRS];
 
 INLINE uint own_lane(void) { return (uint)get_local_id(0) % 32; }
 
-// The corners of the warp's sums and of the lane's, in reals from the tile's corner. Every fourth warp shares a matrix
-// unit, so numbering them along the rows gives each unit as many rows above a diagonal as below it.
+// The corners of the warp's sums and of the lane's, in reals from the tile's corner. Warps w, w + 4 and so on run on
+// the same matrix unit. They are numbered along the rows, so that each unit gets both upper and lower rows of the tile,
+// and so a fair share of a triangle.
 INLINE uint warp_row(void) { return (uint)get_local_id(0) / 32 / WARPS_ACROSS * WARP_ROWS; }
 INLINE uint warp_col(void) { return (uint)get_local_id(0) / 32 % WARPS_ACROSS * WARP_COLS; }
 INLINE uint lane_row(void) { return warp_row() + own_lane() / 4; }
@@ -38,7 +43,7 @@ typedef struct {
     double b[PATCH_PAIRS][RIGHT_LANES];
 } Fragments;
 
-// For the 16 rows that hold the lane's sums `i` and `i + 1`.
+// Adds four terms to the 16 rows of the warp that hold rows `i` and `i + 1` of the lane's patch.
 INLINE void add_to_rows(Sums sums, int i, const Fragments *fragments) {
     UNROLL for (int p = 0; p < PATCH_PAIRS; p++)
         multiply_fragments(&sums[i][p], &sums[i + 1][p], fragments->a[i / 2], fragments->b[p]);
@@ -52,8 +57,8 @@ INLINE number as_stored(View c, bool on_diagonal, number x) {
     return on_diagonal && c.structure == HERMITIAN ? from_real(real_part(x)) : x;
 }
 
-// A group on an edge or on the diagonal would hold up a short launch if it took the rolled loop of `store_guarded`.
-// Here each row has a range of stored columns, and its loads come ahead of its stores.
+// Stores a patch on an edge or on the diagonal. `store_guarded` would do, but is so slow that a short launch would wait
+// for these work-groups. Here each row works out its range of stored columns once, and loads before it stores.
 INLINE void store_masked(global number *data, View c, int top, int left, number alpha, number beta, Sums sums) {
     UNROLL_ON_GPU for (int i = 0; i < PATCH_ROWS; i++) {
         int row = top + ROW_OF(i), diagonal = row - left, first = 0, end = row < c.rows ? c.cols - left : 0;
