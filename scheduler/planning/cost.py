@@ -26,8 +26,8 @@ _SECONDS_PER_ROW = {"trsm": 0.2e-6, "potrf": 0.7e-6}
 _PASSES = {"map": 2, "diagonal": 0, "add_diagonal": 0}
 """Over a step's elements, where that is not one. A map reads at least one matrix, and writes another."""
 
-_LINK_RAMP_BYTES = 16 * MiB
-"""Each copy moves this much at half the link's rate. On an H100, that fits tiles of 16 to 240 MiB within a job."""
+_LINK_RAMP_BYTES = 4 * MiB
+"""Each copy moves this much at half the link's rate. On an H100, that fits tiles of 40 to 400 MiB within a job."""
 
 LARGEST_CHUNK_BYTES = 16 * MiB
 
