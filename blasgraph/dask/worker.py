@@ -18,7 +18,7 @@ from blasgraph.frontend.invocation import Invocation
 from blasgraph.frontend.op import Op
 from blasgraph.frontend.operands import as_operand, as_output
 from blasgraph.frontend.scheduler import Scheduler, current_scheduler, engine_of
-from blasgraph.scheduler.planning.tiling import cuts_for
+from blasgraph.scheduler.planning.blocks import cuts_for
 
 _ELEMENTS_PER_CORE = 1024**2
 """Operands of this size keep a core as busy as larger ones do."""

@@ -13,7 +13,7 @@ from blasgraph.scheduler.analysis.bounds import find_bounds
 from blasgraph.scheduler.analysis.simulator import simulate
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.lowering import lower
-from blasgraph.scheduler.planning.estimate import count_steps
+from blasgraph.scheduler.planning.blocks import count_steps
 from blasgraph.scheduler.planning.planner import Planner, Schedule
 from blasgraph.scheduler.planning.tiling import Division
 
@@ -89,7 +89,7 @@ def _is_predictable(planner: Planner, schedule: Schedule) -> bool:
 
 def _affordable(call: Call, divisions: Iterable[Division], allowance: float) -> Iterator[Division]:
     for division in divisions:
-        seconds = _trial_seconds(sum(count_steps(step, division.tile) for step in call.steps))
+        seconds = _trial_seconds(count_steps(call, division.tile))
         if seconds <= allowance:
             allowance -= seconds
             yield division

@@ -10,6 +10,7 @@ from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.decompose.view import View
 from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.planning.blocks import block_counts, count_chains, count_steps, spreads_depth
 from blasgraph.scheduler.planning.cost import (
     DISPATCH_SECONDS,
     all_links_seconds,
@@ -20,7 +21,7 @@ from blasgraph.scheduler.planning.cost import (
     staging_seconds,
 )
 from blasgraph.scheduler.planning.exchange_estimate import estimate_exchanges
-from blasgraph.scheduler.planning.targets import Target, has_one_factor, team_rates
+from blasgraph.scheduler.planning.targets import Target, has_one_factor, is_copied, moves_through_host, team_rates
 
 TEAMWORK_SECONDS = 300e-6
 """Waking the threads of one more device."""
@@ -36,37 +37,6 @@ class _Traffic(NamedTuple):
     """The inputs do not fit on the device, so some go up more than once."""
 
 
-def block_counts(step: Step, tile: Shape) -> Shape:
-    m, n, k = (max(1, -(-length // size)) for length, size in zip(step.shape, tile, strict=True))
-    return m, n, k
-
-
-def count_steps(step: Step, tile: Shape) -> int:
-    m, _, k = block_counts(step, tile)
-    return count_chains(step, tile) * step.kind.chain_length(m, k)
-
-
-def count_chains(step: Step, tile: Shape) -> int:
-    """How many independent pieces the step falls into: stripes of B, or tiles of C."""
-    m, n, _ = block_counts(step, tile)
-    if step.kind.striped:
-        return n
-    return m * n if step.c.structure == "general" else m * (m + 1) // 2
-
-
-def spreads_depth(call: Call, tile: Shape, devices: int) -> bool:
-    """Whether C has too few tiles to go round, and K can be shared out instead."""
-    step = call.steps[0]
-    if not step.kind.multiplies or any(factor.structure != "general" for factor in step.inputs):
-        return False
-    chains, slices = count_chains(step, tile), block_counts(step, tile)[2]
-    return chains < devices and slices > chains
-
-
-def moves_through_host(call: Call, matrices: Mapping[str, Layout], target: Target) -> bool:
-    return any(is_copied(view, matrices, target) for view in (*call.steps[0].reads, call.steps[0].c))
-
-
 def estimate_seconds(
     call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], machine: Machine
 ) -> float:
@@ -78,7 +48,7 @@ def estimate_seconds(
     m, n, k = map(min, step.shape, tile)
     rates = team_rates(team, (m, n, k), step.dtype, factor_uses(*block_counts(step, tile)[:2]))
     deep = spreads_depth(call, tile, len(team))
-    steps = sum(count_steps(part, tile) for part in call.steps)
+    steps = count_steps(call, tile)
     pieces = block_counts(step, tile)[2] if deep else count_chains(step, tile)
     dealt = [math.ceil(pieces * rate / sum(rates) - 0.05) for rate in rates]  # the most that each device gets
     lead, share = team[0], max(1, dealt[0]) / pieces
@@ -139,11 +109,6 @@ def _busiest_share(step: Step, tile: Shape, rates: Sequence[float]) -> float:
     counts = (math.ceil(down * across * rate / sum(rates) - 0.05) for rate in rates)
     slowest = max(max(count, parts) * rates[0] / rate for count, rate in zip(counts, rates, strict=True) if count)
     return slowest * min(step.shape[0], tile[0]) * min(step.shape[1], tile[1]) / step.c.rect.size
-
-
-def is_copied(view: View, matrices: Mapping[str, Layout], target: Target) -> bool:
-    layout = matrices[view.matrix]
-    return layout.location in ("host", "pinned") and not target.uses_in_place(layout, view.dtype)
 
 
 def _traffic(

@@ -9,7 +9,7 @@ from blasgraph.decompose.calls import Call
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Shape
 from blasgraph.scheduler.limits import MAX_STEPS
-from blasgraph.scheduler.planning.estimate import count_steps
+from blasgraph.scheduler.planning.blocks import count_steps
 from blasgraph.scheduler.planning.targets import Target
 from blasgraph.scheduler.units import MiB
 
@@ -53,7 +53,7 @@ def tiles_for_files(
 
     def is_usable(tile: Shape) -> bool:
         is_small = all(tile[i] * tile[j] <= max(most, math.prod(grain)) for (i, j), grain in uses)
-        return is_small and suits(tile) and sum(count_steps(part, tile) for part in call.steps) <= MAX_STEPS // 2
+        return is_small and suits(tile) and count_steps(call, tile) <= MAX_STEPS // 2
 
     tiles = list(tiles)
     return list(filter(is_usable, dict.fromkeys(map(aligned, tiles)))) or list(filter(is_usable, tiles))

@@ -1,12 +1,27 @@
 """The memory that a device's kernels need beyond the tiles themselves."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
+from blasgraph.decompose.step import Kind, Shape, Step
 from blasgraph.decompose.view import DType
 from blasgraph.moduli import moduli_counts
 
 Side = Literal["left", "right"]
+
+
+class Needs(NamedTuple):
+    """Bytes of device memory for one step."""
+
+    packed: tuple[int, ...]
+    """For each factor. Empty if the step reads its inputs as they are."""
+    sides_alike: bool
+    """A packed copy serves as either factor."""
+    scratch: int
+    total: int
+    largest: int
+    residue_levels: int = 0
+    """See `residue_cost`."""
 
 
 class Footprint(Protocol):
@@ -67,3 +82,27 @@ class TypicalResidueFootprint:
         half = m // 2
         factors = self.packed_bytes("left", half, half) + self.packed_bytes("right", n, half)
         return factors + self.scratch_bytes("gemm", half, n, half)
+
+
+def measure_needs(step: Step, footprint: Footprint, uses: int) -> Needs:
+    """The step's needs with these kernels, if `uses` steps share each of its factors."""
+    computes, mirrored = step.flops or step.kind.reduces, has_mirrored_factor(step)
+    packed, scratch = workspace_bytes(footprint, step.kind, step.shape, mirrored, uses) if computes else ((), 0)
+    views = *(step.inputs if step.c_in == step.c else step.reads), step.c
+    buffers = [view.rect.size * view.dtype.itemsize for view in views] + [*packed, scratch]
+    return Needs(packed, footprint.sides_alike, scratch, sum(buffers), max(buffers))
+
+
+def workspace_bytes(
+    footprint: Footprint, kind: Kind, shape: Shape, mirrored: bool = False, uses: int = 1
+) -> tuple[tuple[int, ...], int]:
+    """The bytes of each packed factor, and of scratch memory."""
+    m, n, k = shape
+    packed: tuple[int, ...] = ()
+    if kind.multiplies and footprint.packs(m, n, k, mirrored, uses):
+        packed = footprint.packed_bytes("left", m, k), footprint.packed_bytes("right", n, k)
+    return packed, footprint.scratch_bytes(kind.name, m, n, k, mirrored, uses)
+
+
+def has_mirrored_factor(step: Step) -> bool:
+    return any(view.structure in ("symmetric", "hermitian") for view in step.inputs)

@@ -9,10 +9,10 @@ from blasgraph.decompose.graph import TaskGraph
 from blasgraph.decompose.kinds import reduce_in_parts, spread_depth
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Kind, Step
-from blasgraph.scheduler.planning.estimate import moves_through_host, spreads_depth
+from blasgraph.scheduler.planning.blocks import cuts_for, spreads_depth
 from blasgraph.scheduler.planning.shares import apportion
-from blasgraph.scheduler.planning.targets import Target
-from blasgraph.scheduler.planning.tiling import Division, cuts_for
+from blasgraph.scheduler.planning.targets import Target, moves_through_host
+from blasgraph.scheduler.planning.tiling import Division
 
 
 class StepGroup(NamedTuple):

@@ -13,7 +13,7 @@ from blasgraph.scheduler.errors import NoDeviceError
 from blasgraph.scheduler.limits import MAX_STEPS
 from blasgraph.scheduler.machines.machine import DeviceModel, Machine
 from blasgraph.scheduler.planning import policies
-from blasgraph.scheduler.planning.estimate import count_chains, count_steps
+from blasgraph.scheduler.planning.blocks import count_chains, count_steps
 from blasgraph.scheduler.planning.footprints import TypicalResidueFootprint
 from blasgraph.scheduler.planning.groups import StepGroup, add_call
 from blasgraph.scheduler.planning.locality import Locality, Spread, spread_evenly
@@ -227,9 +227,7 @@ def _check_host_memory(name: str, layout: Layout, machine: Machine) -> None:
 
 
 def _check_step_count(calls: Sequence[Call], divisions: Sequence[Division]) -> None:
-    count = sum(
-        count_steps(step, division.tile) for call, division in zip(calls, divisions, strict=True) for step in call.steps
-    )
+    count = sum(count_steps(call, division.tile) for call, division in zip(calls, divisions, strict=True))
     if count > MAX_STEPS:
         raise ValueError(
             f"the job would have {count:,} steps, and a graph may have {MAX_STEPS:,}; "

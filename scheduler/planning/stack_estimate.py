@@ -3,13 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from blasgraph.decompose.calls import Call
 from blasgraph.decompose.kinds import BATCH, GEMM, factor_uses, first_member
 from blasgraph.decompose.program import Layout
-from blasgraph.decompose.step import Shape, Step
+from blasgraph.decompose.step import Shape
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.planning import cost
-from blasgraph.scheduler.planning.estimate import TEAMWORK_SECONDS, block_counts, is_copied
-from blasgraph.scheduler.planning.targets import Target
+from blasgraph.scheduler.planning.blocks import block_counts
+from blasgraph.scheduler.planning.estimate import TEAMWORK_SECONDS
+from blasgraph.scheduler.planning.targets import Target, is_copied
 
 _COMMANDS_IN_STEP = 4
 _UNPACKED_SLOWNESS_OF_CPUS = 4
@@ -17,9 +19,10 @@ _UNPACKED_SLOWNESS_OF_CPUS = 4
 
 
 def estimate_stack_seconds(
-    step: Step, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], machine: Machine
+    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], machine: Machine
 ) -> float:
     """The slowest stage, and one step's way through all the stages, which nothing overlaps."""
+    (step,) = call.steps
     assert step.stack
     member, lead, members = first_member(step), team[0], step.stack.members
     (m, n, k), blocks = member.shape, block_counts(member, tile)

@@ -1,16 +1,25 @@
 """What the planner needs to know of a device, real or modelled, and the memory that a step takes there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from blasgraph.decompose.calls import Call
 from blasgraph.decompose.kinds import GEMM, SYRK
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Kind, Shape, Step
-from blasgraph.decompose.view import DType
+from blasgraph.decompose.view import DType, View
 from blasgraph.scheduler.machines.machine import DeviceModel
 from blasgraph.scheduler.planning import cost, residue_cost
-from blasgraph.scheduler.planning.footprints import Footprint, TypicalFootprint, TypicalResidueFootprint
+from blasgraph.scheduler.planning.footprints import (
+    Footprint,
+    Needs,
+    TypicalFootprint,
+    TypicalResidueFootprint,
+    has_mirrored_factor,
+    measure_needs,
+    workspace_bytes,
+)
 
 Arithmetic = Literal["auto", "native", "residue"]
 """Users choose between the first two. The last sends all that fits in memory by residues, however slow that is."""
@@ -22,19 +31,7 @@ _ROOM_FOR_LONE_STEP, _ROOM_FOR_SHARING_STEPS = 2, 8
 """Residues take three times the memory of a tile. They are worth it only if the budget holds this many such steps.
 Else they would push out other matrices, or factors that later steps then have to upload again."""
 
-
-class Needs(NamedTuple):
-    """Bytes of device memory for one step."""
-
-    packed: tuple[int, ...]
-    """For each factor. Empty if the step reads its inputs as they are."""
-    sides_alike: bool
-    """A packed copy serves as either factor."""
-    scratch: int
-    total: int
-    largest: int
-    residue_levels: int = 0
-    """See `residue_cost`."""
+_MOST_SIZES_REMEMBERED = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +43,7 @@ class Target:
     residue_footprint: Callable[[DType], Footprint | None] = TypicalResidueFootprint
     """None if the residue kernels do not work."""
     arithmetic: Arithmetic = "native"
-    _needs: dict[object, Needs] = field(default_factory=dict, init=False, repr=False)
+    _needs: dict[Hashable, Needs] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def modelled(cls, model: DeviceModel, memory_limit: int | None, arithmetic: Arithmetic) -> "Target":
@@ -60,34 +57,15 @@ class Target:
         return layout.frame.size * dtype.itemsize <= self.largest_buffer
 
     def needs(self, step: Step) -> Needs:
-        separate_c = step.c_in is not None and step.c_in != step.c
-        sharing = step.factor_uses, has_one_factor(step)
-        key = (
-            step.kind.name,
-            step.shape,
-            step.dtype,
-            len(step.inputs),
-            separate_c,
-            _is_mirrored(step),
-            sharing,
-            step.stack,
-            step.expression and tuple([(view.shape, view.dtype) for view in (*step.inputs, step.c)]),
-        )
-        needs = self._needs.get(key)
-        if needs is None:
-            if len(self._needs) > 4096:
-                self._needs.clear()
-            needs = self._needs[key] = self._needs_by_residues(step) or self.native_needs(step)
-        return needs
-
-    def holds(self, step: Step) -> bool:
-        """A step for which residues have no room stays native."""
-        return self._has_room(self.native_needs(step))
+        """The memory that a step takes in the arithmetic that it gets here."""
+        return self._remembered(self._measure_chosen, step)
 
     def native_needs(self, step: Step) -> Needs:
-        footprint = self.footprint(step.dtype)
-        needs = _measure(step, footprint, step.factor_uses)
-        return needs if self._has_room(needs) else _measure(step, footprint, 1)  # packing for others is optional
+        return self._remembered(self._measure_native, step)
+
+    def holds(self, step: Step) -> bool:
+        """Whether the step fits. Only its native needs count, since it stays native if residues have no room."""
+        return self._has_room(self.native_needs(step))
 
     def step_seconds(self, kind: Kind, shape: Shape, dtype: DType, uses: int = 1, one_factor: bool = False) -> float:
         """In the arithmetic that such a step would get. Residues count its share of preparing the factors."""
@@ -109,20 +87,48 @@ class Target:
 
     def _has_room_for_residues(self, kind: Kind, shape: Shape, dtype: DType, uses: int) -> bool:
         m, n, k = shape
-        packed, scratch = _workspace(TypicalResidueFootprint(dtype), kind, shape)
+        packed, scratch = workspace_bytes(TypicalResidueFootprint(dtype), kind, shape)
         total = (m * k + k * n * kind.multiplies + m * n) * dtype.itemsize + sum(packed) + scratch
         steps = _ROOM_FOR_LONE_STEP if uses == 1 else _ROOM_FOR_SHARING_STEPS
         return steps * total <= self.budget and max((*packed, scratch)) <= self.largest_buffer
 
-    def _needs_by_residues(self, step: Step) -> Needs | None:
+    def _remembered(self, measure: Callable[[Step], Needs], step: Step) -> Needs:
+        """A job has thousands of steps and only a few sizes of step, so each size is measured once."""
+        key = measure.__name__, _size_of(step)
+        needs = self._needs.get(key)
+        if needs is None:
+            if len(self._needs) > _MOST_SIZES_REMEMBERED:
+                self._needs.clear()
+            needs = self._needs[key] = measure(step)
+        return needs
+
+    def _measure_chosen(self, step: Step) -> Needs:
         levels = self._residue_levels(step.kind, step.shape, step.dtype, step.factor_uses, has_one_factor(step))
-        if not levels or (footprint := self.residue_footprint(step.dtype)) is None:
-            return None
-        needs = _measure(step, footprint, step.factor_uses)._replace(residue_levels=levels)
-        return needs if self._has_room(needs) else None
+        if levels and (footprint := self.residue_footprint(step.dtype)) is not None:
+            needs = measure_needs(step, footprint, step.factor_uses)._replace(residue_levels=levels)
+            if self._has_room(needs):
+                return needs
+        return self._measure_native(step)
+
+    def _measure_native(self, step: Step) -> Needs:
+        """Factors are packed for other steps to share only if there is room for that."""
+        footprint = self.footprint(step.dtype)
+        needs = measure_needs(step, footprint, step.factor_uses)
+        return needs if self._has_room(needs) else measure_needs(step, footprint, 1)
 
     def _has_room(self, needs: Needs) -> bool:
         return needs.total <= self.budget and needs.largest <= self.largest_buffer
+
+
+def is_copied(view: View, matrices: Mapping[str, Layout], target: Target) -> bool:
+    """Whether the view's tiles are copied between the host and the device."""
+    layout = matrices[view.matrix]
+    return layout.location in ("host", "pinned") and not target.uses_in_place(layout, view.dtype)
+
+
+def moves_through_host(call: Call, matrices: Mapping[str, Layout], target: Target) -> bool:
+    """Whether any of the call's operands is copied between the host and the device."""
+    return any(is_copied(view, matrices, target) for view in (*call.steps[0].reads, call.steps[0].c))
 
 
 def team_rates(team: Sequence[Target], tile: Shape, dtype: DType, uses: int) -> list[float]:
@@ -141,24 +147,17 @@ def has_one_factor(step: Step) -> bool:
     return step.kind == SYRK and step.dtype.kind != "c" and step.inputs[0] == step.inputs[1].T
 
 
-def _measure(step: Step, footprint: Footprint, uses: int) -> Needs:
-    computes = step.flops or step.kind.reduces
-    packed, scratch = _workspace(footprint, step.kind, step.shape, _is_mirrored(step), uses) if computes else ((), 0)
-    views = *(step.inputs if step.c_in == step.c else step.reads), step.c
-    buffers = [view.rect.size * view.dtype.itemsize for view in views] + [*packed, scratch]
-    return Needs(packed, footprint.sides_alike, scratch, sum(buffers), max(buffers))
-
-
-def _workspace(
-    footprint: Footprint, kind: Kind, shape: Shape, mirrored: bool = False, uses: int = 1
-) -> tuple[tuple[int, ...], int]:
-    """The bytes of each packed factor, and of scratch memory."""
-    m, n, k = shape
-    packed: tuple[int, ...] = ()
-    if kind.multiplies and footprint.packs(m, n, k, mirrored, uses):
-        packed = footprint.packed_bytes("left", m, k), footprint.packed_bytes("right", n, k)
-    return packed, footprint.scratch_bytes(kind.name, m, n, k, mirrored, uses)
-
-
-def _is_mirrored(step: Step) -> bool:
-    return any(view.structure in ("symmetric", "hermitian") for view in step.inputs)
+def _size_of(step: Step) -> Hashable:
+    """All that the step's needs depend on."""
+    return (
+        step.kind.name,
+        step.shape,
+        step.dtype,
+        len(step.inputs),
+        step.c_in is not None and step.c_in != step.c,
+        has_mirrored_factor(step),
+        has_one_factor(step),
+        step.factor_uses,
+        step.stack,
+        step.expression and tuple([(view.shape, view.dtype) for view in (*step.inputs, step.c)]),
+    )
