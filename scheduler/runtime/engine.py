@@ -1,4 +1,4 @@
-"""The one door from the front end into the runtime."""
+"""The runtime's interface. The front end runs jobs only through an `Engine`."""
 
 import atexit
 import time
@@ -41,7 +41,7 @@ _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 class Engine:
-    """Nothing that it owns refers back to it, so dropping a scheduler frees its devices at once."""
+    """Owns a scheduler's devices, plans and jobs. None of them refers back to it, so dropping it frees them at once."""
 
     def __init__(self, devices: DeviceSet, policy: Policy, tile: int | None, progress: Progress | None = None) -> None:
         members, workers = devices.members, WorkerPool("worker")
@@ -104,7 +104,7 @@ class Engine:
         return allocate_pinned(device.queues["upload"], nbytes)
 
     def pin_staging(self) -> None:
-        """Pay now what the first large jobs would pay bit by bit."""
+        """Allocate all staging slots now. Otherwise the first large jobs do that, and run slower."""
         self.resources.staging.up.make_all()
         self.resources.staging.down.make_all()
 

@@ -46,7 +46,7 @@ _interceptors: list[Interceptor] = []
 
 @contextmanager
 def intercepted(interceptor: Interceptor) -> Iterator[None]:
-    """In all threads, each operation calls the interceptor in its place. The latest one is called first."""
+    """Within the block, the interceptor is called instead of each operation, in all threads. The latest goes first."""
     _interceptors.append(interceptor)
     try:
         yield

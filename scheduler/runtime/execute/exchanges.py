@@ -69,7 +69,7 @@ class Exchanges:
             self._receive(command.send, own)
 
     def wake_all(self) -> None:
-        """After a failure, so that no thread waits for a chunk that will never come."""
+        """Call this after a failure, so that no thread waits for a chunk that will never come."""
         for deliveries in self._deliveries.values():
             for delivery in deliveries:
                 for copy in delivery.post, *delivery.collections:
@@ -115,7 +115,7 @@ class Exchanges:
         return self._carrier.collect(self._chunk(delivery), part, device, self._queues[index], self._rows(index, rect))
 
     def _begin(self, index: int) -> None:
-        """The host does the waiting, so that a copy is enqueued only when it can run, and holds up no other."""
+        """Wait on the host until the command can run. A copy that waited in its queue would hold up others."""
         self._status.await_finished(self._commands[index].after)
         self._status.events[index] = []
 

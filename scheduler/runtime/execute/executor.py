@@ -20,7 +20,7 @@ from blasgraph.scheduler.runtime.execute.parameters import Values
 from blasgraph.scheduler.runtime.execute.prepared import Lane, PreparedCommands
 from blasgraph.scheduler.runtime.execute.staged import RingTransfers, SmallTransfers
 from blasgraph.scheduler.runtime.execute.status import CommandStatus
-from blasgraph.scheduler.runtime.execute.transfers import Transfers
+from blasgraph.scheduler.runtime.execute.transfers import TransferContext, Transfers
 from blasgraph.scheduler.runtime.hook import perform
 from blasgraph.scheduler.runtime.storage.interface import Storage
 from blasgraph.scheduler.runtime.storage.pool import BufferPool
@@ -29,7 +29,7 @@ from blasgraph.scheduler.runtime.storage.staging import Staging
 from blasgraph.scheduler.runtime.threads import WorkerPool
 
 Advance = Callable[[int], None]
-"""Is told the flops of each step when it is enqueued."""
+"""A progress callback, which gets the flops of each step when that is enqueued."""
 
 LastEvents = Mapping[str, cl.Event]
 """A job's last event on each queue that it uses."""
@@ -46,10 +46,10 @@ class Resources(NamedTuple):
 
 
 class Execution:
-    """Errors are collected in `status.errors`, not raised."""
+    """One run of a job's commands. Errors are collected in `status.errors`, not raised."""
 
     exchanges_directly = False
-    """Its exchanges go from device to device, not through the host."""
+    """Whether the job's exchanges go from device to device, and not through the host."""
     _exchanges: Exchanges | None = None
     _shared: Container[int] = ()
     """The buffers that CUDA should see too."""
@@ -64,12 +64,13 @@ class Execution:
         self._threads = None if prepared.is_small else JobThreads(self.status)
 
     def issue(self, storages: Mapping[str, Storage], behind: LastEvents | None = None) -> None:
-        """Do all that the host has to. The commands follow those of the job that they are `behind`."""
+        """Enqueue every command, and do the host's copies. `behind` has the events of a job that must finish first."""
         prepared, threads = self.prepared, self._threads
         if prepared.has_transfers:
-            context = prepared, storages, self._queues, self.values, self.status, self._resources.staging
-            self.transfers = RingTransfers(*context, threads) if threads else SmallTransfers(*context)
-            self._shared = self.transfers.choose_shared_tiles(self._resources.pools)
+            staging, pools = self._resources.staging, self._resources.pools
+            context = TransferContext(prepared, storages, self._queues, self.values, self.status, staging, pools)
+            self.transfers = RingTransfers(context, threads) if threads else SmallTransfers(context)
+            self._shared = self.transfers.choose_shared_tiles()
         if prepared.receives:
             carrier = self._resources.staging.carriers.open(prepared.routes, prepared.largest_send)
             self._exchanges = Exchanges(prepared, self._queues, self.values, self.status, carrier)
@@ -103,7 +104,7 @@ class Execution:
         return {name: self.status.events[index][-1] for name, index in self.prepared.last_on_queue.items()}
 
     def has_succeeded(self) -> bool:
-        """It does not wait. So the host must still wait for something before it relies on the results."""
+        """Whether all commands are complete. This only polls, and OpenCL shows their writes only after a real wait."""
         try:
             return not any(event.command_execution_status for events in self.status.events for event in events)
         except cl.Error:
@@ -126,7 +127,7 @@ class Execution:
             status.await_events(index)
 
     def check_pivots(self) -> None:
-        """After `drain`. A matrix that is not positive definite fails the job, and no device."""
+        """Fail the job, and no device, if Cholesky met a matrix that is not positive definite. Call `drain` first."""
         reports, status = self.prepared.reports, self.status
         if reports and reports.has_pivots and not status.errors:
             try:
@@ -187,7 +188,7 @@ class Execution:
         self.status.mark_issued(index)
 
     def _take_buffers(self, release: int | None) -> None:
-        """Those that a `Release` has made room for, or with None those that fit from the start."""
+        """Take the buffers that a `Release` has made room for, or with None those that fit from the start."""
         values, pools = self.values, self._resources.pools
         for number, device, nbytes in self.prepared.buffers_after.get(release, ()):
             if values[number] is None:
@@ -216,7 +217,10 @@ class Execution:
                     self.status.fail(0, error)
 
     def _lend_core(self, indices: Iterable[int]) -> None:
-        """Intel's CPU runtime leaves one core to a thread that waits for a kernel, if the kernel can start by then."""
+        """Wait for these commands if they are kernels on a CPU, so that this thread's core helps to run them.
+
+        Intel's runtime uses its last core only in a thread that waits for a kernel which is ready to start.
+        """
         for index in indices:
             command = self.prepared.commands[index]
             device = self.prepared.devices[command.device]

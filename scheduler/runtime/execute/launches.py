@@ -17,12 +17,12 @@ class StepArguments(NamedTuple):
     """Each is a `Block`, or for a kind that multiplies it may be `Packed`."""
     c: Block
     c_in: Block | None
-    """It is `c` itself, unless the step reads its output's old value from elsewhere."""
+    """The output's old value: `c` itself, another block, or None if the step does not read it."""
     alpha: complex | ScalarParameter
     beta: complex | ScalarParameter
     scratch: BufferParameter | None
     multiplier: Multiplier
-    """The native kernels again, or residues."""
+    """What launches the step's products: the native kernels, or residues."""
     pivots: Report | None
     terms: tuple[Term, ...]
     constants: list[complex | ScalarParameter]

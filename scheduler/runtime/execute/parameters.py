@@ -44,14 +44,14 @@ class Parameters:
         self.reports = Reports(steps, command_list.commands, len(buffers) + len(self._symbols))
 
     def values(self, tiles: list[cl.Buffer], scalars: Scalars) -> Values:
-        """`tiles` are the first buffers. The job takes the others from the pools."""
+        """A job's first values. `tiles` are its resident buffers, and it takes the others from the pools later."""
         values: Values = tiles + [None] * (len(self._buffers) - len(tiles))
         for symbol, dtype in self._symbols:
             values.append(dtype.type(value_of(symbol, scalars)))
         return values
 
     def prepare(self, command: Command, device: Device) -> Enqueue:
-        """This builds the kernels that the command needs."""
+        """The function that enqueues the command. Its kernels are built now."""
         match command:
             case Compute():
                 launches = self._step_launches(command, device)

@@ -50,7 +50,7 @@ class PreparedCommands:
         self.parameters = Parameters(schedule.graph.steps, command_list)
         self.reports = self.parameters.reports or None
         self.enqueuers: list[Enqueue | None] = [None] * len(commands)
-        """Each is made when it is first needed, so that a large job starts early."""
+        """The function that enqueues each command. It is made when first needed, so that a large job starts early."""
         self.used_devices = sorted({command.device for command in commands})
         self.has_transfers = any(isinstance(command, Transfer) for command in commands)
         self.uses_storages = self.has_transfers or bool(command_list.borrowed)
@@ -69,16 +69,16 @@ class PreparedCommands:
             schedule.seconds < _SMALL_TEAM_SECONDS and self.largest_send <= exchange_chunk_bytes(direct=False)
         )
         self.is_small = is_few and suits_one_thread
-        """One thread enqueues it all, since handing over would cost more than overlap could save."""
+        """One thread enqueues a small job, since handing over would cost more than overlap could save."""
         uses_callers_buffers = any(layout.location == "device" for layout in schedule.matrices.values())
         self.is_on_one_queue = self.is_small and len(self.used_devices) == 1 and not uses_callers_buffers
-        """The queue keeps its commands in order, so they need no wait lists."""
+        """If so, the queue keeps the commands in order, and they need no wait lists."""
         self.needs_no_host = len(self.used_devices) == 1 and not (
             self.parameters.reports.has_pivots
             or command_list.borrowed
             or any(isinstance(command, Transfer | Release | Wait) for command in commands)
         )
-        """Once it is enqueued, one device can finish it alone."""
+        """Whether one device can finish the job alone, once it is enqueued."""
 
         self.queue_names = [COMPUTE_QUEUES[0] if self.is_small else command.queue for command in commands]
         self.queues = [devices[c.device].queues[name] for c, name in zip(commands, self.queue_names, strict=True)]
@@ -112,7 +112,7 @@ class PreparedCommands:
         return isinstance(command, Download) or (isinstance(command, Compute) and command.c.buffer in borrowed)
 
     def fault(self, index: int, cause: BaseException) -> DeviceFaultError:
-        """Names the step that a failed command served."""
+        """The error for a failed command. It names the step that the command served."""
         command = self.commands[index]
         steps = (c.node for c in self.commands[index:] if isinstance(c, Compute) and c.device == command.device)
         if isinstance(command, Compute):

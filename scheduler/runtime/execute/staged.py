@@ -2,22 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
-import pyopencl as cl
 
 from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.memory.commands import Upload
 from blasgraph.scheduler.planning.cost import chunk_bytes
 from blasgraph.scheduler.runtime.execute.job_threads import JobThreads
-from blasgraph.scheduler.runtime.execute.parameters import Values
-from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
-from blasgraph.scheduler.runtime.execute.status import CommandStatus
-from blasgraph.scheduler.runtime.execute.transfers import Transfers
-from blasgraph.scheduler.runtime.storage.interface import Array, Storage
-from blasgraph.scheduler.runtime.storage.staging import COPIERS, Ring, Staging, StagingSlot
+from blasgraph.scheduler.runtime.execute.transfers import TransferContext, Transfers
+from blasgraph.scheduler.runtime.storage.interface import Array
+from blasgraph.scheduler.runtime.storage.staging import COPIERS, Ring, StagingSlot
 
 _PLACE_ALIGNMENT = 256
 
@@ -25,16 +21,8 @@ _PLACE_ALIGNMENT = 256
 class SmallTransfers(Transfers):
     """Each transfer has its own place in its device's staging area, and is one copy for the driver."""
 
-    def __init__(
-        self,
-        prepared: PreparedCommands,
-        storages: Mapping[str, Storage],
-        queues: Sequence[cl.CommandQueue],
-        values: Values,
-        status: CommandStatus,
-        staging: Staging,
-    ) -> None:
-        super().__init__(prepared, storages, queues, values, status, staging)
+    def __init__(self, context: TransferContext) -> None:
+        super().__init__(context)
         self._used_bytes = 0
 
     def _stage_upload(self, index: int) -> None:
@@ -54,7 +42,7 @@ class SmallTransfers(Transfers):
         self._status.mark_issued(index)
 
     def _copy_in_chunks(self, index: int, staged: Array, copy: Callable[[Rect, Array], None]) -> None:
-        """Copier threads help, but call no driver: they would spend more time on the GIL than on copying."""
+        """Share the host's copy among threads. They call no driver, since that would make them wait for the GIL."""
         rect, nbytes = self._commands[index].rect, staged.nbytes
         if nbytes < 1.5 * chunk_bytes(nbytes):
             copy(rect, staged)
@@ -83,19 +71,10 @@ class SmallTransfers(Transfers):
 class RingTransfers(Transfers):
     """Chunks pass through the slots of a ring, and copier threads fill and empty those."""
 
-    def __init__(
-        self,
-        prepared: PreparedCommands,
-        storages: Mapping[str, Storage],
-        queues: Sequence[cl.CommandQueue],
-        values: Values,
-        status: CommandStatus,
-        staging: Staging,
-        threads: JobThreads,
-    ) -> None:
-        super().__init__(prepared, storages, queues, values, status, staging)
+    def __init__(self, context: TransferContext, threads: JobThreads) -> None:
+        super().__init__(context)
         self._threads = threads
-        self._chunk_bytes = chunk_bytes(prepared.command_list.bytes_moved)
+        self._chunk_bytes = chunk_bytes(self._prepared.command_list.bytes_moved)
         self._chunks_left: dict[int, int] = {}
         self._counting = threading.Lock()
 
@@ -165,6 +144,6 @@ class RingTransfers(Transfers):
             self._status.mark_issued(index)
 
     def _shaped(self, index: int, chunk: Rect, slot: StagingSlot) -> Array:
-        """A block of a file may be larger than a slot. It then gets ordinary memory, so that it is decoded once."""
+        """An array for the chunk, in the slot. A file's block that is larger gets ordinary memory, to stay whole."""
         dtype = self._commands[index].dtype
         return np.ndarray(chunk.shape, dtype, slot.memory if chunk.size * dtype.itemsize <= slot.memory.size else None)

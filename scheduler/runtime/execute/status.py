@@ -30,8 +30,9 @@ class CommandStatus:
         self._prepared = prepared
         self._sleepers: dict[int, list[SimpleQueue[None]]] = {}
         self.events: list[list[cl.Event]] = [[]] * count
-        """Each list is replaced, not changed, unless its command has first been given one of its own. They are kept
-        to the end: dropping the event of an unfinished host copy would block with the GIL held."""
+        """Each command's events. All start as one shared list, so give a command its own before appending to it.
+        Events are kept to the end: dropping that of an unfinished host copy would block with the GIL held.
+        """
         self.started = [0.0] * count
         """The host's clock just before each command's first enqueue, or zero."""
         self.issued = [False] * count
@@ -75,7 +76,7 @@ class CommandStatus:
                 raise StoppedError
 
     def await_events(self, index: int) -> bool:
-        """Wait for those that a command has so far. Returns whether they all succeeded."""
+        """Wait for the events that a command has so far. Returns whether they all succeeded."""
         try:
             for event in self.events[index]:
                 event.wait()

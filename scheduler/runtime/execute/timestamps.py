@@ -12,7 +12,7 @@ _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.pr
 
 
 class Timestamps:
-    """Those of a finished job. They are read at once, because events keep arrays and contexts alive."""
+    """A finished job's timestamps. They are read at once, because events keep arrays and contexts alive."""
 
     __slots__ = (
         "_commands",
@@ -58,8 +58,10 @@ class Timestamps:
         return times
 
     def _on_host_clock(self) -> list[Interval | None]:
-        """Every device has its own clock. An event is queued a moment after the host noted the time, so the latest
-        such note gives the closest offset, and it never puts a command before the host issued it.
+        """Each command's start and end, moved from its device's clock to the host's.
+
+        The host notes the time just before it queues an event, so each command gives a lower bound of the offset
+        between the clocks. The largest is the closest, and puts no command before the host issued it.
         """
         first_ticks: dict[int, int] = {}  # a clock's whole count has more digits than a float
         offsets: dict[int, float] = {}

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
@@ -24,26 +24,27 @@ from blasgraph.scheduler.runtime.storage.shared_tile import FEWEST_SHARED_BYTES
 from blasgraph.scheduler.runtime.storage.staging import Staging
 
 _UPLOADS_AHEAD = 2
-"""One runs while the next waits, so the link never idles."""
+"""So many direct uploads are enqueued at a time. One runs while the next waits, so the link never idles."""
+
+
+class TransferContext(NamedTuple):
+    """What a job's transfers work with."""
+
+    prepared: PreparedCommands
+    storages: Mapping[str, Storage]
+    queues: Sequence[cl.CommandQueue]
+    values: Values
+    status: CommandStatus
+    staging: Staging
+    pools: Sequence[BufferPool]
 
 
 class Transfers:
-    """A subclass says where staged data goes, and which threads copy it."""
+    """Issues a job's uploads and downloads. A subclass says where staged data goes, and which threads copy it."""
 
-    _pools: Sequence[BufferPool]
-
-    def __init__(
-        self,
-        prepared: PreparedCommands,
-        storages: Mapping[str, Storage],
-        queues: Sequence[cl.CommandQueue],
-        values: Values,
-        status: CommandStatus,
-        staging: Staging,
-    ) -> None:
-        self._prepared, self._storages, self._queues = prepared, storages, queues
-        self._values, self._status, self._staging = values, status, staging
-        self._commands = cast(Sequence[Transfer], prepared.commands)  # as far as this class looks at them
+    def __init__(self, context: TransferContext) -> None:
+        self._prepared, self._storages, self._queues, self._values, self._status, self._staging, self._pools = context
+        self._commands = cast(Sequence[Transfer], self._prepared.commands)  # as far as this class looks at them
         self._latest_uploads: defaultdict[int, deque[int]] = defaultdict(deque)
         self.staging_began: dict[int, float] = {}
         self.staging_ended: dict[int, float] = {}
@@ -51,9 +52,9 @@ class Transfers:
         self.on_device: dict[int, cl.CommandQueue] = {}
         """The transfers that never left a device, and the queues that they went through."""
 
-    def choose_shared_tiles(self, pools: Sequence[BufferPool]) -> set[int]:
-        """Call it before `issue`. They are the large tiles of CUDA arrays that go back to a pool when the job ends."""
-        self._pools, command_list, chosen = pools, self._prepared.command_list, set[int]()
+    def choose_shared_tiles(self) -> set[int]:
+        """The buffers to make `SharedTile`s: large tiles of CUDA arrays, unless the job keeps or releases them."""
+        command_list, chosen = self._prepared.command_list, set[int]()
         if self._prepared.is_on_one_queue:  # it has no caller's array on a device
             return chosen
         for command in command_list.commands:
@@ -148,7 +149,7 @@ class Transfers:
     def _enqueue(
         self, index: int, rect: Rect, array: Array, wait_for: Events, users: list[cl.Event] | None = None
     ) -> None:
-        """One copy between host memory and a part of the tile. Its event joins the command's, and the `users`."""
+        """Enqueue one copy between host memory and a part of the tile. Its event is also appended to `users`."""
         command, queue, status = self._commands[index], self._queues[index], self._status
         device, rows = self._prepared.devices[command.device], self._rows(command, rect)
         up = isinstance(command, Upload)

@@ -12,7 +12,7 @@ from blasgraph.scheduler.runtime.execute.timestamps import Interval, Timestamps
 
 
 def achieved_rates(prepared: PreparedCommands, timestamps: Timestamps, device: int) -> dict[str, float]:
-    """In the keys and units of the stored rates."""
+    """What one device achieved in a job, with the keys and units of the stored rates."""
     schedule = prepared.schedule
     model = schedule.targets[device].model
     work: defaultdict[tuple[str, str], list[tuple[float, Interval]]] = defaultdict(list)

@@ -22,7 +22,7 @@ Overwritten = dict[str, list[Rect]]
 
 
 class Attempt:
-    """Call `lower` unless it has a `variant` already, then `issue`, and then `commit` or `roll_back`."""
+    """Use it in this order: `lower` (unless `variant` is set already), `issue`, and `commit` or `roll_back`."""
 
     execution: Execution
     has_lost_parts = False
@@ -51,12 +51,12 @@ class Attempt:
                 break
 
     def lacking_input(self) -> Resident | None:
-        """One of which it would read a lost part."""
+        """A resident matrix that has lost a part which the job reads, if there is one."""
         uses = zip(self._residents, self.job.plan.residents, strict=True)
         return next((resident for resident, use in uses for rect in use.read if clip(resident.lost, rect)), None)
 
     def lower(self) -> Variant:
-        """Work out its commands for the tiles as they lie now."""
+        """Find or work out the job's commands, for the resident tiles as they lie now."""
         plan = self.job.plan
         variant = next((known for arrangement, known in plan.variants if arrangement == self._arrangement), None)
         if variant is None:
@@ -102,7 +102,7 @@ class Attempt:
                 resident.note_shares(use.shares)
 
     def finish(self) -> None:
-        """Once its commands have succeeded."""
+        """Give the job its result and its measurements. Call this once its commands have succeeded."""
         job = self.job
         if job.record:
             job.record.note_matrices(self._storages)
@@ -136,7 +136,10 @@ class Attempt:
         return {name: rects for name, rects in overwritten.items() if rects}
 
     def undo_commit(self) -> None:
-        """Its device has lost all its tiles. Where the job wrote, the host's copy is as good as it was before."""
+        """Take back the commit of a job in flight, whose device has failed and lost all its tiles.
+
+        Where the job wrote, the host array is valid again, unless the lost tiles were already newer before the job.
+        """
         assert self.variant is not None
         for position, (resident, use) in enumerate(zip(self._residents, self.job.plan.residents, strict=True)):
             dirty = [rect for owner, holding in self.variant.before if owner == position for rect in holding.dirty]
@@ -151,7 +154,7 @@ class Attempt:
         return True
 
     def _make_room(self) -> Variant:
-        """Commands that know of every tile on its devices, and so can evict those of other matrices."""
+        """Lower the job again with the tiles of all other matrices in view, so that its commands can evict them."""
         names, own = [use.name for use in self.job.plan.residents], set(self._residents)
         for number, resident in enumerate(self._resources.residents.living()):
             if resident not in own and any(resident.nbytes[device] for device in self.job.devices):
@@ -184,7 +187,7 @@ class Attempt:
         return storages
 
     def _what_was_written(self, variant: Variant) -> tuple[Overwritten, dict[str, list[Rect]]]:
-        """And the parts of resident matrices that have safely reached their host arrays."""
+        """What a failed job may have overwritten, and the parts of resident matrices that it safely downloaded."""
         prepared, status = variant.prepared, self.execution.status
         overwritten: defaultdict[str, list[Rect]] = defaultdict(list)
         saved: defaultdict[str, list[Rect]] = defaultdict(list)

@@ -19,12 +19,12 @@ class BoundProgram(ABC):
     program: Program
     scalars: Scalars
     storages: Storages
-    """Without the new results, so that a job holds no memory for them while it waits."""
+    """New results have None here, so that a job holds no memory for them while it waits."""
 
     @abstractmethod
     def with_new_results(self) -> Storages:
-        """Each attempt at the job calls this once."""
+        """The storages, with newly allocated results. Each attempt at the job calls this once."""
 
     @abstractmethod
     def finish(self) -> object:
-        """The job's result. No later job has touched its host memory yet."""
+        """The job's result. This is called before any later job can touch its host memory."""

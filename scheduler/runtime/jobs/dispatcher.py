@@ -1,7 +1,10 @@
 """Moves each job through its stages. It waits for earlier jobs on the same memory, then for the caller's events,
 then for its turn on its devices. It runs, may stay in flight for a while, and ends.
 
-Under the lock, the methods only note what threads should do next. Those chores start once the lock is free.
+A job has its *turn* on a device while it alone may enqueue commands there. It is *in flight* when its turn is over but
+its kernels have not finished.
+
+Nothing slow may run under the lock. So the methods only note such work as *chores*, which start once the lock is free.
 """
 
 import threading
@@ -22,7 +25,7 @@ from blasgraph.scheduler.runtime.jobs.turns import Turns
 from blasgraph.scheduler.runtime.threads import WAKE_SECONDS, WorkerPool
 
 Chore = Callable[[], "list[Chore]"]
-"""It returns the chores that follow from it."""
+"""Work for a thread. It returns the chores that have to be done next."""
 
 
 class Dispatcher:
@@ -61,7 +64,7 @@ class Dispatcher:
         return isinstance(job.error, CancelledError)
 
     def add_callback(self, job: Submission, callback: Callable[[], object]) -> bool:
-        """False if the job has already ended."""
+        """Have the callback run when the job ends. Returns False, and does nothing, if it has ended already."""
         with self._lock:
             if not job.ended:
                 job.callbacks = [*job.callbacks, callback]
@@ -76,12 +79,12 @@ class Dispatcher:
             self.cancel(job)
 
     def unfinished(self) -> list[Submission]:
-        """In the order in which they came, at least on each device."""
+        """The jobs that have not ended. Those of one device come in the order of their submission."""
         with self._lock:
             return self._unfinished()
 
     def wait(self, jobs: Sequence[Submission]) -> None:
-        """Until these have ended. Ctrl-C stops them, and is raised once they have stopped writing."""
+        """Block until these jobs have ended. Ctrl-C stops them, and is raised once they have stopped writing."""
         try:
             self._await(jobs)
         except KeyboardInterrupt:
@@ -115,12 +118,12 @@ class Dispatcher:
                 job.abort()
 
     def _latest_first(self) -> list[Submission]:
-        """Cancelled in this order, no job starts because an earlier one has gone."""
+        """The order in which to cancel jobs. Cancelling an early one first would let a later one start."""
         with self._lock:
             return list(reversed(self._order.jobs))
 
     def _enter(self, job: Submission) -> bool:
-        """Returns whether the job has its turn at once."""
+        """Add a new job to the order. Returns whether it has its turn at once."""
         with self._lock:
             if self._closed:
                 raise RuntimeError("the scheduler is closed")
@@ -243,7 +246,7 @@ class Dispatcher:
         return chores
 
     def _request_turn(self, job: Submission) -> bool:
-        """For a job that no earlier one holds up. Returns whether it has its turn at once."""
+        """Move on a job that no earlier job holds up. Returns whether it has its turn at once."""
         if job.gates:
             self._gates.jobs[job] = None
             if not self._gates.is_running:

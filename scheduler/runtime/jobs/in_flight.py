@@ -21,7 +21,7 @@ Past this many bytes of results, just one job waits behind the one that runs, an
 
 
 class InFlight:
-    """Only the job whose turn it is adds to them, and only one watching thread removes any."""
+    """The attempts, oldest first. Only the job whose turn it is adds one, and only one watching thread removes any."""
 
     def __init__(self) -> None:
         self.attempts: deque[Attempt] = deque()
@@ -43,11 +43,11 @@ class InFlight:
         return attempt
 
     def halt(self) -> None:
-        """Let no more jobs follow these."""
+        """Let no more jobs be enqueued behind those in flight."""
         self._halted, self.has_room = True, False
 
     def await_device(self) -> None:
-        """Any thread may call this. Failures are left for the watching thread to find."""
+        """Wait for all that is in flight. Any thread may call this, and failures are left to the watching thread."""
         with suppress(cl.Error):
             for event in (self.last_events or {}).values():
                 event.wait()
@@ -73,7 +73,7 @@ class InFlight:
         return count
 
     def first_fault(self) -> DeviceFaultError | None:
-        """Waits for them all."""
+        """Wait for all the attempts, and return the first failure of the device among them."""
         attempts = list(self.attempts)
         for attempt in attempts:
             attempt.execution.drain()

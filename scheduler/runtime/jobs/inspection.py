@@ -20,7 +20,7 @@ from blasgraph.scheduler.runtime.storage.resident import Resident
 
 
 def plan_of(job: Submission, devices: DeviceSet) -> Plan:
-    """Before the job starts, its commands are those for the tiles as they lie now. It keeps no operand alive."""
+    """A `Plan` that keeps no operand alive. If the job has not started, it is for the tiles as they lie now."""
     if prepared := job.prepared:
         command_list = prepared.command_list
         return Plan(prepared.schedule, job.scalars, lambda: command_list, devices.machine)
@@ -110,7 +110,7 @@ def _shifted(intervals: Iterable[Interval], origin: float) -> list[Interval]:
 
 
 def _issues(run: Run, intervals: Sequence[Interval], origin: float, first: int) -> list[Issue]:
-    """`first` is where the job's commands stand in the trace."""
+    """When and where each command was enqueued. `first` is the index in the trace of the job's first command."""
     prepared, timestamps = run.prepared, run.timestamps
     behind = {later: first + earlier for lane in prepared.lanes for (earlier, _), (later, _) in pairwise(lane)}
     return [

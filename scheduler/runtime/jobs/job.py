@@ -24,7 +24,7 @@ class Job(Future[Any]):
     """Submitted work. Ctrl-C in `result()` stops it, and is raised once it has stopped writing."""
 
     _plan: tuple[object, Plan] | None = None
-    """With the commands that it describes, since a job that starts or is retried gets new ones."""
+    """The cached plan, after the commands that it describes. A job that starts or is retried gets new commands."""
     _trace: Trace | None = None
 
     def __init__(self, submission: Submission, dispatcher: Dispatcher, devices: DeviceSet) -> None:

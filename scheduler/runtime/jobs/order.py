@@ -44,7 +44,7 @@ class JobOrder:
         self.jobs[job] = {}
 
     def remove(self, job: Submission) -> Sequence[Submission]:
-        """Returns the jobs that were waiting for it alone."""
+        """Take a job out of the order. Returns the jobs that were waiting only for it."""
         successors = self.jobs.pop(job)
         if job.promise:
             job.leave_order()
@@ -88,7 +88,7 @@ class JobOrder:
 
 
 class _MemoryUsers:
-    """Of each extent, the last writer and the readers since. They already follow all its earlier users."""
+    """For each extent, its last writer and the readers since. Earlier users need no entry: these follow them."""
 
     def __init__(self) -> None:
         self._uses: dict[Submission, Sequence[MemoryUse]] = {}

@@ -35,7 +35,7 @@ class ResidentUse(NamedTuple):
     read: list[Rect]
     written: list[Rect]
     shares: tuple[Share, ...] | None
-    """Where the job leaves it. None if the job writes only a part, or has only one device to choose from."""
+    """Which device will hold which part. None if the job writes only a part, or the scheduler has one device."""
 
 
 class CachedPlan:
@@ -54,7 +54,7 @@ class CachedPlan:
         stays_with_data = len(schedule.targets) > 1 and any(step.kind.stays_with_data for step in schedule.graph.steps)
         self.depends_on_shares = bool(self.residents) and (len(self.team) > 1 or stays_with_data)
         self.variants: list[tuple[list[object], Variant]] = []
-        """Each with the arrangement of tiles that it starts from. A loop soon settles on one or two."""
+        """The latest variants, each after the arrangement of tiles that it starts from. A loop needs one or two."""
         self.last_use = 0
 
     def remember(self, arrangement: list[object], variant: Variant) -> None:
@@ -107,7 +107,7 @@ class Plans:
         return plan
 
     def brought_up_to_date(self, plan: CachedPlan, storages: Storages, scalars: Scalars) -> CachedPlan:
-        """A job is planned when it is submitted, and earlier jobs may since have left its matrices in other shares."""
+        """The plan for the job's matrices as they are shared out now, which earlier jobs may have changed."""
         program = plan.schedule.program
         layouts = tuple(
             storage.layout if storage and layout.resident else layout
@@ -120,7 +120,7 @@ class Plans:
         return self.get(program._replace(layouts=layouts), scalars)
 
     def make(self, program: Program, scalars: Scalars, only: int | None, limits: Limits) -> CachedPlan:
-        """Planning builds kernels, and goes on without a device on which that fails."""
+        """Make a new plan. That builds kernels, and if a device fails to build them, the plan does without it."""
         devices, shortage = self._devices, None
         while True:
             revision = devices.revision

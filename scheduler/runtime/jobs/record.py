@@ -25,7 +25,7 @@ class Run(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class JobRecord:
-    """The times are those of `JobTimes`, on the host's clock. Each is zero until it has come."""
+    """`JobTimes` explains the times. They are on the host's clock, and zero until the job has come so far."""
 
     scalars: Scalars
     called: float

@@ -37,7 +37,7 @@ class Recorder:
 
     @contextmanager
     def record(self) -> Iterator[Recording]:
-        """After an exception the block does not wait, since the skipped code may have been what a job waits for."""
+        """Leaving the block waits for its jobs, but not after an exception: one may wait for code that was skipped."""
         records: list[JobRecord] = []
 
         def make_trace() -> Trace:

@@ -23,7 +23,7 @@ Progress = Callable[[int], AbstractContextManager[Advance]]
 """Given a job's flops, a context in which to report them as they are done."""
 
 Outcome = Literal["done", "queue again", "needs a thread"] | Attempt
-"""An attempt is returned while it is still in flight."""
+"""How a turn ended. An attempt is returned if the job is still in flight."""
 
 _SHRINKINGS = 4
 _LOST = "a Matrix lost tiles when a device or a job failed; assign to it before reading it"
@@ -34,7 +34,10 @@ class Runner:
         self._devices, self._plans, self._resources, self._progress = devices, plans, resources, progress
 
     def run(self, job: Submission, in_flight: InFlight | None, briefly: bool) -> Outcome:
-        """The job may follow those `in_flight`. With `briefly`, the thread is a caller's that must not be held up."""
+        """Take the job's turn. If `in_flight` is given, it may be enqueued behind those jobs and join them.
+
+        `briefly` means that this is the caller's thread in `submit`, so anything slow is left to another thread.
+        """
         if job.late_fault or (self._devices.retired and self._devices.retired.intersection(job.plan.team)):
             return "needs a thread" if briefly else self._catch_up(job)
         job.raise_if_aborted()
@@ -112,7 +115,10 @@ class Runner:
         return self._recover(attempt.job, error, overwritten, peak)
 
     def _recover(self, job: Submission, fault: DeviceFaultError, overwritten: Overwritten, peak: int) -> Outcome:
-        """A lack of memory halves what this job may take, and in the end keeps it off the device."""
+        """Plan the job again after a fault, or raise if that is not safe.
+
+        Each lack of memory halves what the job may take on that device. After several, it keeps off the device.
+        """
         plan, device = job.plan, fault.device.index
         _, limits, shortages, partly_written = job.failures or Failures(fault, {}, 0, False)
         if fault.out_of_memory:
@@ -150,7 +156,7 @@ def _has_written_out(job: Submission, overwritten: Overwritten) -> bool:
 
 
 def _inputs_are_intact(job: Submission, overwritten: Overwritten) -> bool:
-    """If not, a second attempt might apply beta or a solve twice."""
+    """Whether all that the job reads is unchanged. If not, a second attempt might apply beta or a solve twice."""
     plan, program = job.plan, job.plan.schedule.program
     aliased = {one for pair in program.aliases for one, other in (pair, pair[::-1]) if plan.names[other] in overwritten}
     return not any(

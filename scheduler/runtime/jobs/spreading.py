@@ -30,7 +30,7 @@ class Backlog:
 
 
 def choose_device(job: Submission, earlier: Sequence[Submission], devices: Sequence[Device], backlog: Backlog) -> int:
-    """The one that would finish first, counting its backlog and what it already holds. Ties take turns."""
+    """The device that would finish the job first, given its backlog and the tiles that it holds. Ties take turns."""
     schedule = job.plan.schedule
     for team in (other.plan.team for other in earlier):  # its tiles will be where that job runs
         if len(team) == 1 and team[0] in schedule.alternatives:

@@ -43,19 +43,19 @@ class Submission:
     """
 
     is_blocking = True
-    """It runs in its caller's thread, has no future, and sleeps on `wakeups`."""
+    """A blocking job runs in its caller's thread, has no future, and sleeps on `wakeups`."""
     wakeups: "SimpleQueue[None] | None" = None
     _future: weakref.ref[Future[Any]] | None = None
     callbacks: Sequence[Callable[[], object]] = ()
     record: JobRecord | None = None
-    """Given while a recording is on."""
+    """Set if the job was submitted during a recording."""
     promise: Promise | None = None
-    """Given if it has neither a future nor a caller that waits."""
+    """Set for an operator's job, which has neither a future nor a caller that waits."""
 
     waiting_for = 0
     """How many earlier jobs it must still follow."""
     devices: Sequence[int] = ()
-    """Those that it queues for, or has its turn on."""
+    """The devices that it queues for, or has its turn on."""
     may_follow = False
     """It may be issued while earlier jobs are still running on its device."""
     has_turn = started = ended = False
@@ -66,10 +66,10 @@ class Submission:
     error: BaseException | None = None
     failures: Failures | None = None
     late_fault: DeviceFaultError | None = None
-    """One that came to light after its turn, and that its next turn must deal with."""
+    """A fault that came to light while the job was in flight. Its next turn deals with it."""
 
     status: CommandStatus | None = None
-    """That of the attempt which is being issued."""
+    """The status of the attempt that is being issued, through which `abort` stops it."""
     aborted = False
 
     prepared: PreparedCommands | None = None
@@ -91,7 +91,7 @@ class Submission:
         self._future, self.is_blocking = weakref.ref(future), False
 
     def devices_needed(self) -> Sequence[int]:
-        """Those that run its steps, and those with tiles that it must fetch or invalidate."""
+        """The devices that run its steps, and those with tiles that it must fetch or invalidate."""
         plan = self.plan
         if len(plan.team) == len(plan.schedule.targets):
             return plan.team
@@ -114,7 +114,7 @@ class Submission:
             self.record.note_gates_opened()
 
     def note_awaited(self) -> None:
-        """A caller blocks until it ends."""
+        """Note for the recording that a caller blocks until the job ends."""
         if self.record:
             self.record.was_awaited = True
 
@@ -139,7 +139,7 @@ class Submission:
             self.wakeups.put(None)
 
     def leave_order(self) -> None:
-        """If it failed while it waited, earlier jobs may since have written what it promised."""
+        """Mark a failed operator's result as lost again, since earlier jobs may have written it after the failure."""
         if self.promise and self.error:
             self.promise.withdraw(self.error)
 

@@ -17,7 +17,7 @@ class Turns:
         self._queues: list[OrderedDict[Submission, None]] = [OrderedDict() for _ in range(devices)]
 
     def take_or_queue(self, job: Submission, *, first: bool = False) -> bool:
-        """Returns whether it has its turn now. With `first`, it goes before the jobs that are waiting."""
+        """Give the job its turn and return True, or else queue it. With `first`, it goes before the waiting jobs."""
         job.devices = devices = job.devices_needed()
         for device in devices:
             if (self._queues[device] and not first) or not self._is_open(device, job):

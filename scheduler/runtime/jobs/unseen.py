@@ -9,7 +9,7 @@ from blasgraph.scheduler.runtime.storage.resident import Resident
 
 
 class OperatorError(DeviceError):
-    """It is raised once by `Scheduler.wait`, unless the caller has met it first as the cause of another error."""
+    """An operator's failure. `Scheduler.wait` raises it once, unless the caller has met it as another error's cause."""
 
     seen = False
 
@@ -21,7 +21,7 @@ class UnseenFailures:
         self._errors: list[OperatorError] = []
 
     def add(self, cause: BaseException) -> BaseException:
-        """Returns the error to pass on. A failure that only follows from an earlier operator's is not another."""
+        """Note an operator's failure, unless it only follows from an earlier one. Returns the error to pass on."""
         if isinstance(cause, CancelledError) or any(_operator_errors(cause)):
             return cause
         error = OperatorError(f"an operator failed: {cause}")
@@ -43,14 +43,14 @@ class Promise:
         self._resident, self._rect, self.failures = resident, rect, failures
 
     def withdraw(self, error: BaseException) -> None:
-        """Jobs that read that part now fail, even if this one never started."""
+        """Mark the part as lost, so that jobs which read it fail."""
         if self._rect.size:
             self._resident.cause_of_loss = error
             self._resident.lost = unite(self._resident.lost, self._rect)
 
 
 def note_seen(error: BaseException) -> None:
-    """The error is about to reach the caller."""
+    """Call this before an error reaches the caller, so that `Scheduler.wait` does not raise its causes again."""
     for each in _operator_errors(error):
         each.seen = True
 

@@ -10,7 +10,7 @@ from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 
 
 class Variant:
-    """Resident matrices go by their position in `names`."""
+    """`before`, `added` and `removed` refer to each resident matrix by its position in `names`."""
 
     def __init__(
         self,
@@ -50,8 +50,8 @@ class Variant:
         self.room = [
             target.budget - peak for target, peak in zip(schedule.targets, command_list.peak_memory, strict=True)
         ]
-        """The bytes that it leaves to other tiles."""
-        # Later jobs are kept behind a job in flight only by the tiles that it leaves on its device.
+        """For each device, the bytes that the job leaves to the tiles of other matrices."""
+        # A job in flight has left the order. Only its tiles then make later jobs on its matrices queue for its device.
         self.can_stay_in_flight = self.prepared.needs_no_host and all(map(command_list.kept.get, self.names))
         self.is_brief = False
-        """It has run before, and issuing it takes no longer than handing it to another thread would."""
+        """Set once a small variant has run. Issuing it then takes no longer than handing it to another thread."""

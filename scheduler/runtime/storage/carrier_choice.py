@@ -17,11 +17,11 @@ class Carriers:
 
     @property
     def description(self) -> str:
-        """It changes when the same devices might get another carrier."""
+        """A key for cached rates. It changes when the same devices might get another carrier."""
         return f"{self._choice}, {'with' if cuda_bridge.is_installed() else 'without'} CUDA"
 
     def open(self, routes: Routes, nbytes: int) -> Carrier:
-        """One that is ready for rectangles of up to `nbytes` on all the routes."""
+        """The best carrier, made ready for rectangles of up to `nbytes` on all the routes."""
         return next(carrier for carrier in self._best_first if carrier.open(routes, min(nbytes, carrier.chunk_bytes)))
 
     def close(self) -> None:

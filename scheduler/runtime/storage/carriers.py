@@ -36,13 +36,15 @@ class Chunk(NamedTuple):
 
 
 class Carrier(ABC):
-    """Each sender has a ring of slots, which only the job whose turn it is on that device may use.
+    """A sender *posts* a chunk into a slot of its ring, and each receiver *collects* its part from there.
+
+    Only the job whose turn it is on the sender may use that ring.
 
     The caller waits for the events of `post` before it calls `collect`, and for those before it uses the slot again.
     """
 
     is_direct: bool
-    """Its chunks do not pass through the host."""
+    """Whether chunks go from device to device, and not through the host."""
 
     @property
     def chunk_bytes(self) -> int:
@@ -69,12 +71,12 @@ class Carrier(ABC):
 
 
 def slot_bytes(nbytes: int) -> int:
-    """Slots grow by doubling, since they are slow to allocate."""
+    """The size to allocate for `nbytes`. Slots grow by doubling, since they are slow to allocate."""
     return 1 << (nbytes - 1).bit_length()
 
 
 class Relay(Carrier):
-    """Down into pinned memory, and from the same memory up to each receiver. The host copies nothing."""
+    """Downloads a chunk into pinned memory, and uploads it from there to each receiver. The host copies nothing."""
 
     is_direct = False
 
@@ -101,7 +103,7 @@ class Relay(Carrier):
 
 
 class ContextCopies(Carrier):
-    """Between devices of one context, through mailboxes.
+    """Copies between devices of one context. The slots are buffers on the sender.
 
     A driver may move a whole buffer to the device that uses it, so a receiver does not read the sender's tile itself.
     """

@@ -6,7 +6,7 @@ from blasgraph.decompose.rect import Rect
 
 
 def cut_into_chunks(rect: Rect, elements: int, grain: tuple[int, int] = (1, 1)) -> list[Rect]:
-    """Into bands of whole rows, or parts of single rows, with at most so many elements.
+    """Cut a rectangle into bands of whole rows, or into parts of single rows, with at most so many elements.
 
     With a `grain`, the cuts fall on multiples of it. A piece then has at least one cell of that grid, however large.
     """

@@ -14,7 +14,7 @@ from blasgraph.scheduler.runtime.storage.interface import Array, Mask, StridedSt
 
 
 class CudaArray(StridedStorage):
-    """Tiles go through a device's `CudaMailbox`. `read` and `write` serve the devices that have none, such as CPUs.
+    """CUDA copies its tiles to a `SharedTile` or a `CudaMailbox`. `read` and `write` serve other devices, such as CPUs.
 
     Every copy runs on the stream that blasgraph has on the array's GPU. `follow_caller` makes that stream wait for
     the work that the caller has enqueued so far, and keeps the memory alive.
@@ -55,7 +55,7 @@ class CudaArray(StridedStorage):
 
 
 def _extent(memory: CudaRect) -> Extent:
-    """That of an uneven stack is all the bytes from its first to its last. A process's GPUs share one address space."""
+    """An uneven stack counts as all bytes from its first to its last. A process's GPUs share one address space."""
     _, address, (rows, cols), (down, across), element, inner_axes, _ = memory
     if not inner_axes:
         return Extent.of("CUDA", address, memory.shape, memory.strides, element.size)

@@ -1,4 +1,7 @@
-"""How tiles reach a device from a CUDA array, and go back: array ─CUDA─▶ mailbox ─OpenCL─▶ tile."""
+"""How tiles reach a device from a CUDA array, and go back: array ─CUDA─▶ mailbox ─OpenCL─▶ tile.
+
+OpenCL cannot address CUDA's arrays, nor CUDA a plain tile. A *mailbox* is a buffer that both can.
+"""
 
 import logging
 import threading
@@ -33,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 class CudaMailbox:
-    """One device's. Its uploads and downloads take turns, and each has ended when its method returns."""
+    """One device's mailbox. Its uploads and downloads take turns, and each has ended when its method returns."""
 
     _memory: SharedMemory
 
@@ -79,7 +82,7 @@ class CudaMailbox:
         return events
 
     def _grow(self, nbytes: int) -> None:
-        """As far as there is room. The array's library may be holding most of the GPU's memory."""
+        """Grow towards `nbytes`, as far as there is room. The array's library may hold most of the GPU's memory."""
         gpu = gpu_of(self._device)
         assert gpu is not None
         while (size := min(slot_bytes(nbytes), self._limit)) > self._size:

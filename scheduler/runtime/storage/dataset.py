@@ -18,9 +18,9 @@ Key = tuple[slice, ...]
 
 class Description(NamedTuple):
     label: str
-    """For messages."""
+    """Its name in messages."""
     identity: Hashable
-    """It is equal for all the objects that stand for one stored array."""
+    """Equal for all the objects that stand for one stored array."""
     grain: tuple[int, int]
     """The blocks that the file reads or writes as a whole."""
     writable: bool
@@ -56,7 +56,10 @@ class Dataset(StridedStorage):
 
     @contextmanager
     def _using(self, rect: Rect, verb: str) -> Iterator[Key]:
-        """Writing a part of a block rewrites all of it. So threads take turns on the blocks of a writable array."""
+        """Reserve the blocks that hold a rectangle, and turn the file's errors into a `StorageError`.
+
+        Writing a part of a block rewrites all of it, so threads must take turns on the blocks of a writable array.
+        """
         down, across = self._grain
         blocks = Rect(rect.top // down, -(-rect.bottom // down), rect.left // across, -(-rect.right // across))
         with self._freed:
@@ -77,7 +80,7 @@ class Dataset(StridedStorage):
 
 class Hdf5Dataset(Dataset):
     def _read(self, key: Key, into: Array) -> None:
-        """h5py lets one thread read at a time. So NumPy does the conversions, and a copy is saved where it can be."""
+        """Read in place if no conversion is needed. Else NumPy converts, since h5py would hold its lock meanwhile."""
         if into.dtype == self.layout.dtype and into.flags.c_contiguous:
             self._array.read_direct(into, key)
         else:

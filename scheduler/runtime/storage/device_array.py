@@ -32,7 +32,7 @@ _queues_lock = threading.Lock()
 
 
 class DeviceArray(StridedStorage):
-    """Its extent's addresses are offsets into `buffer`."""
+    """The addresses in its extent are offsets into `buffer`."""
 
     def __init__(self, buffer: cl.Buffer, offset: int, shape: tuple[int, int], strides: tuple[int, ...], dtype: DType):
         info: Callable[[cl.mem_info], Any] = buffer.get_info
@@ -53,7 +53,7 @@ class DeviceArray(StridedStorage):
                 into[...] = self._read_span(queue, part)[1]
 
     def write(self, rect: Rect, values: Array, where: Mask | None) -> None:
-        """It may rewrite the bytes between the elements."""
+        """If the rows are not plain, the bytes between the elements are read and written back."""
         part = self.extent_of(rect)
         with self._queue() as queue:
             if self.layout.dtype == values.dtype and part.has_plain_rows():
@@ -73,7 +73,7 @@ class DeviceArray(StridedStorage):
         return rect.size * self.layout.dtype.itemsize if self.buffer.context == device.context else 0
 
     def fill_with_zeros(self) -> None:
-        """Not on the caller's queue, which may be waiting for the job that asks."""
+        """This does not use the caller's queue, which may be waiting for the very job that needs the zeros."""
         with self._queue() as queue:
             cl.enqueue_fill_buffer(queue, self.buffer, np.zeros(1, np.uint32), 0, self.extent.high).wait()
 

@@ -38,7 +38,7 @@ class Extent(NamedTuple):
         return Extent.of(space, address + rect.top * strides[0] + rect.left * strides[1], rect.shape, strides, itemsize)
 
     def overlaps(self, other: "Extent") -> bool:
-        """Exact, except that a pair too intricate to decide counts as overlapping."""
+        """Whether the two share a byte. A pair that is too intricate to decide counts as overlapping."""
         if max(self.low, other.low) >= min(self.high, other.high) or self.space != other.space:
             return False
         try:

@@ -44,7 +44,7 @@ class HostArray(StridedStorage):
         return None
 
     def as_buffer(self, device: Device) -> cl.Buffer:
-        """The caller keeps the array alive for as long as commands use the buffer."""
+        """The buffer does not keep the array alive, so the caller must, for as long as commands use it."""
         memory, (_, address, _, _, _, _, end) = self.array, self.extent
         if address % ALIGNMENT or not memory.flags.c_contiguous:
             address -= address % ALIGNMENT
@@ -53,7 +53,7 @@ class HostArray(StridedStorage):
 
 
 def dense_layout(shape: tuple[int, int], dtype: DType, *, pinned: bool = False) -> Layout:
-    """That of a new C-ordered array."""
+    """The layout of a new C-ordered array."""
     return host_layout(shape, (shape[1] * dtype.itemsize, dtype.itemsize), dtype, 0, pinned)
 
 

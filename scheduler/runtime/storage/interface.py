@@ -24,10 +24,10 @@ class StorageError(OSError):
     """A matrix's file could not be read or written. No device is to blame."""
 
     problem = ""
-    """For one that a job raises, the message without what has become of the output."""
+    """In an error that a job raises: the message, without the part that says whether `out` was written."""
 
     def after(self, *, partly_written: bool) -> "StorageError":
-        """The same, with what has become of the job's output."""
+        """The error for the job to raise, which also says whether `out` was written."""
         error = StorageError(f"{self}; out was {'partly' if partly_written else 'not'} written")
         error.problem, error.__cause__ = str(self), self.__cause__
         return error
@@ -53,7 +53,7 @@ class Storage(ABC):
     layout: Layout
     writable: bool = True
     exclusive_extent: Extent | None = None
-    """Stands for something larger that no job may use while another writes any part of it."""
+    """Set if two jobs must not use it while one writes, not even in different parts. They then share this extent."""
 
     @abstractmethod
     def extent_of(self, rect: Rect) -> Extent:

@@ -56,7 +56,7 @@ def _twins(devices: Sequence[Device]) -> list[Device]:
 
 
 def _host_link_rate(devices: Sequence[Device]) -> Rates:
-    """A relay's copies are plain pinned ones, so every GPU runs one each way."""
+    """Time an upload and a download on every GPU at once. A relay serves, since its copies are plain pinned ones."""
     gpus, relay = [device for device in devices if not device.is_cpu], Relay()
     if len(gpus) < 2:
         return {}
@@ -66,7 +66,7 @@ def _host_link_rate(devices: Sequence[Device]) -> Rates:
 
 
 def _peer_rate(devices: Sequence[Device], carriers: Carriers) -> Rates:
-    """Each device collects from the one before it, all at the same time."""
+    """Time direct copies, with each device collecting from the one before it, all at once."""
     nbytes = _CPU_CHUNK_BYTES if any(device.is_cpu for device in devices) else exchange_chunk_bytes(direct=True)
     carrier = carriers.open(list(permutations(devices, 2)), nbytes)
     if not carrier.is_direct:
@@ -76,7 +76,7 @@ def _peer_rate(devices: Sequence[Device], carriers: Carriers) -> Rates:
 
 
 def _copies(carrier: Carrier, chunk: Chunk, receiver: Device) -> tuple[Copy, Copy]:
-    """One that posts the chunk, which has run once, and one that collects it."""
+    """A function that posts the chunk and one that collects it. The first is run once now, to fill the slot."""
     source, target = chunk.new_rows_on(chunk.sender), chunk.new_rows_on(receiver)
     post = partial(carrier.post, chunk, chunk.sender.queues["download"], source)
     cl.wait_for_events(post())
@@ -86,7 +86,7 @@ def _copies(carrier: Carrier, chunk: Chunk, receiver: Device) -> tuple[Copy, Cop
 
 
 def _seconds_at_once(copies: Sequence[Copy]) -> float:
-    """For one round of them all, each on its own thread. The best run counts, since other programs only slow it."""
+    """The time of all the copies side by side. The best run counts, since other programs can only slow it."""
 
     def repeat(copy: Copy) -> None:
         cl.wait_for_events([event for _ in range(_COPIES_IN_A_RUN) for event in copy()])

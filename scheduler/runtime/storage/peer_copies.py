@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 class PeerCopies(Carrier):
-    """After any failure it serves no later job."""
+    """A *mailbox* is a buffer that both OpenCL and CUDA can address. After any failure, later jobs use the relay."""
 
     is_direct = True
 

@@ -18,7 +18,7 @@ from blasgraph.scheduler.runtime.storage.interface import Array, Mask, Storage
 Tiles = dict[Holding, cl.Buffer]
 
 _FEW_TILES = 8
-"""So few are quicker to hand over whole than to search."""
+"""Up to this many tiles, `near` returns them all, which is quicker than a search."""
 
 _making_array = threading.Lock()
 
@@ -34,7 +34,7 @@ class DeviceTiles:
         self._index: RectIndex[Holding] | None = None
 
     def near(self, rects: Sequence[Rect]) -> Tiles:
-        """Those that overlap any of `rects`, and perhaps others."""
+        """The tiles that overlap any of `rects`, and perhaps others."""
         if len(self.buffers) <= _FEW_TILES:
             return self.buffers
         if self._index is None:
@@ -60,7 +60,7 @@ class Resident(Storage):
     """`read` and `write` reach the host array. It has no finalizer: `Residents` takes its tiles back."""
 
     cause_of_loss: BaseException | None = None
-    """Given if an operator that was to write it has failed."""
+    """Set if an operator that was to write it has failed."""
 
     def __init__(self, layout: Layout, array: Array | None, devices: int) -> None:
         """Without an array it is all zeros."""
@@ -71,9 +71,9 @@ class Resident(Storage):
         """The host array is all zeros, and may not have been made yet."""
         self.tiles = [DeviceTiles() for _ in range(devices)]
         self.nbytes = [0] * devices
-        """Of its buffers on each device."""
+        """The size of its buffers on each device."""
         self.lost: list[Rect] = []
-        """Parts that went down with a device or a job."""
+        """The parts whose values were lost when a device or a job failed."""
 
     @property
     def array(self) -> Array:
@@ -108,7 +108,7 @@ class Resident(Storage):
         return [holding for tiles in self.tiles for holding in list(tiles.buffers)]
 
     def devices_needed(self, writing: bool) -> list[int]:
-        """A writer must invalidate every copy. A reader only needs those that are newer than the host array."""
+        """A job that writes needs all devices with a copy. One that reads needs those with data the host lacks."""
         return [device for device, tiles in enumerate(self.tiles) if tiles.dirty_tiles or (writing and tiles.buffers)]
 
     def add_tile(self, holding: Holding, buffer: cl.Buffer) -> None:

@@ -16,7 +16,7 @@ _MOST_ELEMENTS = 2**30
 
 
 class SharedTile:
-    """Its `buffer` may be a little longer than `nbytes`, and must not outlive it."""
+    """`buffer` is its OpenCL side. That may be a little longer than `nbytes`, and must not outlive this object."""
 
     def __init__(self, gpu: CudaGpu, device: Device, nbytes: int) -> None:
         self._memory = SharedMemory(gpu, device.context, nbytes)
@@ -24,7 +24,7 @@ class SharedTile:
         closed_with(self, self._memory.close)
 
     def copy(self, array: CudaRect, rows: Rows, dtype: DType, *, up: bool) -> None:
-        """Between a rectangle of an array and rows of its buffer. The copy has ended on return."""
+        """Copy between a rectangle of a CUDA array and rows of `buffer`. The copy has ended on return."""
         self._memory.open_to(array.gpu)
         address, strides = self._memory.address + rows.offset, (rows.pitch, dtype.itemsize)
         tile = CudaRect(array.gpu, address, array.shape, strides, Element(dtype.name))

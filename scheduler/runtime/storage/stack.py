@@ -14,7 +14,7 @@ from blasgraph.scheduler.runtime.storage.interface import Array, Mask, StridedSt
 
 
 def tall_matrix(stack: Array) -> StridedStorage:
-    """All its axes but the last become rows. Nothing is copied."""
+    """The stack as a matrix, whose rows run over all its axes but the last. Nothing is copied."""
     axes = [(length, stride) for length, stride in zip(stack.shape[:-1], stack.strides, strict=False) if length > 1]
     evenly_spaced = all(outer == length * stride for (_, outer), (length, stride) in pairwise(axes))
     if evenly_spaced or not stack.size:
@@ -23,7 +23,7 @@ def tall_matrix(stack: Array) -> StridedStorage:
 
 
 class _UnevenStack(StridedStorage):
-    """One whose rows are not evenly spaced, as after slicing or broadcasting. Its extent is all that lies between."""
+    """A stack whose rows are unevenly spaced, as after slicing or broadcasting. Its extent includes the gaps."""
 
     def __init__(self, stack: Array) -> None:
         self._stack, self.writable = stack.view(), stack.flags.writeable

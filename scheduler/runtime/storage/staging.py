@@ -27,11 +27,11 @@ COPIERS = max(2, min(_CORES - 2, 14))
 class StagingSlot:
     memory: NDArray[np.uint8]
     copies: list[cl.Event] = field(default_factory=list)
-    """Those that may still be using it."""
+    """The driver's copies that may still be using the memory."""
 
 
 class Ring:
-    """Pinning is slow, so slots are made only as they are needed, and kept."""
+    """Up to `size` slots of pinned memory. Pinning is slow, so they are made only as they are needed, and kept."""
 
     def __init__(self, devices: Sequence[Device], size: int) -> None:
         self._devices, self._size, self._unmade = devices, size, size
@@ -91,7 +91,7 @@ class Staging:
         self._areas: dict[int, NDArray[np.uint8]] = {}
 
     def area(self, device: Device, nbytes: int) -> NDArray[np.uint8]:
-        """For the small job whose turn it is on the device. It grows by doubling, since pinning is slow."""
+        """Pinned memory for the small job whose turn it is on the device. It grows by doubling, as pinning is slow."""
         area = self._areas.get(device.index)
         if area is None or area.size < nbytes:
             area = self._areas[device.index] = allocate_staging([device], 1 << nbytes.bit_length())
