@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from blasgraph.kernels.block import Block, Side
-from blasgraph.kernels.recipe import Packing, Recipe, Tiling, ceil_div, round_up
+from blasgraph.kernels.integers import ceil_div, round_up
+from blasgraph.kernels.recipe import Packing, Recipe, Tiling
 from blasgraph.kernels.reductions import ReductionShapes
 from blasgraph.kernels.unpacked_tilings import SOLVES, Rated, summing_cycles
 

@@ -10,9 +10,10 @@ import numpy as np
 from blasgraph.kernels.block import Block, Members, Packed, Side
 from blasgraph.kernels.elementwise import Elementwise
 from blasgraph.kernels.footprint import TINY_TILE, Footprint, Grid
+from blasgraph.kernels.integers import ceil_div
 from blasgraph.kernels.launch import TEXEL_BYTES, Argument, ImageOf, Launch, Memory, Number, scalar_argument
 from blasgraph.kernels.programs import Compiler, Defines, Kernel
-from blasgraph.kernels.recipe import Tiling, ceil_div
+from blasgraph.kernels.recipe import Tiling
 from blasgraph.kernels.specialise import layout_defines, tiling_defines
 from blasgraph.kernels.unpacked import Unpacked
 

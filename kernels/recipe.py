@@ -6,19 +6,6 @@ from typing import Literal
 Family = Literal["tensor", "local-memory", "vector", "direct"]
 
 
-def bits_for(count: int) -> int:
-    """The exponent of the least power of two that is at least `count`."""
-    return (count - 1).bit_length()
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
-
-
 @dataclass(frozen=True)
 class Tiling:
     """How a multiply kernel divides a product. Sizes count reals, of which a complex element has two.

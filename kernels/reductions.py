@@ -6,9 +6,9 @@ cl/reduce.cl explains lanes, sharers, batches and slices.
 from typing import NamedTuple
 
 from blasgraph.kernels.block import Block
+from blasgraph.kernels.integers import bits_for, ceil_div, round_up
 from blasgraph.kernels.launch import Launch, Memory
 from blasgraph.kernels.programs import Compiler
-from blasgraph.kernels.recipe import bits_for, ceil_div, round_up
 
 OPERATIONS = "sum", "max", "min", "norm"
 

@@ -7,10 +7,10 @@ import numpy as np
 from blasgraph.kernels.block import Block
 from blasgraph.kernels.elementwise import Elementwise
 from blasgraph.kernels.footprint import Footprint
+from blasgraph.kernels.integers import ceil_div, round_up
 from blasgraph.kernels.launch import Argument, Launch, Memory, Number, scalar_argument
 from blasgraph.kernels.products import Panels, Products
 from blasgraph.kernels.programs import Compiler, Kernel
-from blasgraph.kernels.recipe import ceil_div, round_up
 from blasgraph.kernels.specialise import layout_defines
 
 _HELD_BY_ITEM = 16  # the elements of B that a work-item of leaves_group.cl holds

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from blasgraph.kernels.recipe import Recipe, Tiling, ceil_div
+from blasgraph.kernels.integers import ceil_div
+from blasgraph.kernels.recipe import Recipe, Tiling
 
 
 class Rated(NamedTuple):

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from blasgraph.kernels.block import Block, Side
 from blasgraph.kernels.device_traits import compute_capability
 from blasgraph.kernels.elementwise import Elementwise
+from blasgraph.kernels.integers import ceil_div
 from blasgraph.kernels.launch import Launch, Memory, Number, Report, scalar_argument
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.products import Panels, Products
 from blasgraph.kernels.programs import Compiler, Kernel
-from blasgraph.kernels.recipe import Recipe, ceil_div
+from blasgraph.kernels.recipe import Recipe
 from blasgraph.kernels.residues.forms import WGMMA, Form
 from blasgraph.kernels.residues.layout import (
     BLOCK_COLS,

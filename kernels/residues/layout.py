@@ -8,7 +8,7 @@ import numpy as np
 
 from blasgraph.kernels.block import Side
 from blasgraph.kernels.footprint import Footprint
-from blasgraph.kernels.recipe import ceil_div, round_up
+from blasgraph.kernels.integers import ceil_div, round_up
 from blasgraph.moduli import guard_stride, moduli_counts
 
 SQUARE = 128

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from blasgraph.kernels.recipe import ceil_div, round_up
+from blasgraph.kernels.integers import ceil_div, round_up
 from blasgraph.kernels.unpacked_tilings import SOLVES
 from tests.kernels.conftest import forced_kernels, tensor_kernels
 from tests.kernels.rig import Rig

@@ -8,9 +8,13 @@ from blasgraph.kernels import RESIDUE_FAMILY, forced_family
 from blasgraph.scheduler.machines.machine import Machine, real_precision
 from blasgraph.scheduler.planning.targets import Arithmetic
 from blasgraph.scheduler.runtime.devices.device import Device, DeviceFaultError
-from blasgraph.scheduler.runtime.devices.rates import LinkRates, Measure, RateStore, host_memory_gib
-
-_TYPICAL_HOST_COPY_GB_S = 30.0
+from blasgraph.scheduler.runtime.devices.rates import (
+    TYPICAL_HOST_COPY_GB_S,
+    LinkRates,
+    Measure,
+    RateStore,
+    host_memory_gib,
+)
 
 
 class DeviceSet:
@@ -49,7 +53,7 @@ class DeviceSet:
 
     def guessed_machine(self) -> Machine:
         guesses = tuple(device.guess_model() for device in self.members)
-        return Machine(devices=guesses, host_copy_gb_s=_TYPICAL_HOST_COPY_GB_S, host_memory_gib=host_memory_gib())
+        return Machine(devices=guesses, host_copy_gb_s=TYPICAL_HOST_COPY_GB_S, host_memory_gib=host_memory_gib())
 
     def has_rates(self, device: int) -> bool:
         return self._rates.knows(self.members[device])

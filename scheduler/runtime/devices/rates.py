@@ -27,7 +27,8 @@ LinkRates = Callable[[Sequence[Device], bool], Rates]
 
 RATES_FILE = "rates-1.json"
 
-_GUESSED_HOST_COPY_GB_S = 10.0
+TYPICAL_HOST_COPY_GB_S = 30.0
+
 _CLEARLY_FASTER = 1.5
 """The factor by which a job must beat a stored rate to replace it. A smaller gain may be noise, or come from data
 that is mostly zeros, which a GPU multiplies at a higher clock."""
@@ -95,7 +96,7 @@ class RateStore:
             _part_of(device.model(rate, rate["link_gb_s"]) if rate else device.guess_model(), openings[device.handle])
             for device, rate in zip(devices, rates, strict=True)
         )
-        host_copy = max((rate["host_copy_gb_s"] for rate in rates if rate), default=_GUESSED_HOST_COPY_GB_S)
+        host_copy = max((rate["host_copy_gb_s"] for rate in rates if rate), default=TYPICAL_HOST_COPY_GB_S)
         return Machine(
             devices=models,
             host_copy_gb_s=host_copy,
