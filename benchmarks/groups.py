@@ -11,7 +11,6 @@ from residue_groups import RESIDUE_GROUPS
 from several_devices import opened_twice, sub_devices
 from stacks import stacks
 
-import blasgraph as bg
 from blasgraph.bench.case import HERMITIAN
 from blasgraph.scheduler.runtime.devices.discovery import select_devices
 from blasgraph.scheduler.units import GiB, format_bytes, format_seconds
@@ -163,26 +162,17 @@ def start(suite):
     suite.figure("seconds to the first result", suite.child(program) - began, at_most=1.5)
 
 
-def prediction(suite, sizes=(16384, 8192)):
-    """Simulated time over measured time"""
+def prediction(suite):
+    """Simulated time over measured time, at sizes on which no constant was fitted"""
     machine = suite.machine
     suite.figure("measured host copy in GB/s", machine.host_copy_gb_s)
     suite.figure("measured link in GB/s", machine.devices[0].link_gb_s)
-    for size in sizes:
-        for setting in "ordinary", "pinned":
-            for routine in MAIN:
+    for size in 19000, 10500:
+        for setting in "ordinary", "pinned", "resident":
+            for routine in *MAIN, "cholesky":
                 case = suite.case(routine, size)
-                measured = suite.seconds(case, setting)
-                inputs, out = (suite.ours.pinned if setting == "pinned" else suite.timer.ordinary).operands(case)
-                op = getattr(bg.lazy, routine)(**inputs, **case.keywords, out=out)
-                simulated = suite.ours.scheduler.plan(op).simulate().makespan
-                detail = f"simulated {format_seconds(simulated)}, measured {format_seconds(measured)}"
-                suite.figure(f"{routine} {case.size} {setting}", simulated / measured, 0.8, 1.2, detail)
-
-
-def prediction_large(suite):
-    """Simulated time over measured time, at the largest size"""
-    prediction(suite, [32768])
+                simulated = suite.plan(case, setting).simulate().makespan
+                suite.prediction(f"{routine} {case.size} {setting}", simulated, suite.seconds(case, setting), 0.15)
 
 
 def cholesky(suite):
@@ -274,7 +264,7 @@ GROUPS = {
     group.__name__.replace("_", "-"): group
     for group in (
         *(host, ragged, new, routines, hermitian, medium, tiny, pinned, resident, resident_complex, cliffs, shapes),
-        *(cholesky, stacks, local_memory, with_cpu, out_of_core, host_memory, start, prediction, prediction_large, cpu),
+        *(cholesky, stacks, local_memory, with_cpu, out_of_core, host_memory, start, prediction, cpu),
         *(*SWEEPS, overhead, *RESIDUE_GROUPS, *ALGEBRA_GROUPS, opened_twice, sub_devices),
     )
 }

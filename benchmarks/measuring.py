@@ -72,6 +72,19 @@ class Suite:
         known = self._timed.get((repr(case), setting)) if ours is None else None
         return known or self.compare(case, setting, (), ours=ours)
 
+    def plan(self, case, setting, ours=None):
+        """Of the call that `seconds` times."""
+        ours = ours or self.ours
+        inputs, out = (ours.pinned if setting == "pinned" else self.timer.ordinary).operands(case)
+        if setting == "resident":
+            inputs = {name: bg.placeholder(x.shape, x.dtype, resident=True) for name, x in inputs.items()}
+            out = bg.placeholder(out.shape, out.dtype, resident=True)
+        return ours.scheduler.plan(getattr(bg.lazy, case.routine)(**inputs, **case.keywords, out=out))
+
+    def prediction(self, label, simulated, measured, tolerance):
+        detail = f"simulated {format_seconds(simulated)}, measured {format_seconds(measured)}"
+        self.figure(label, simulated / measured, 1 - tolerance, 1 + tolerance, detail)
+
     def figure(self, label, value, at_least=None, at_most=None, detail=""):
         record = {"label": label, "value": value, "at_least": at_least, "at_most": at_most, "detail": detail}
         self._record(record, None, detail)

@@ -105,12 +105,7 @@ def _beside_native(suite, cases, at_least):
         for dtype in PRECISIONS:
             for routine, size, setting in cases:
                 case = suite.case(routine, size, dtype)
-                inputs, out = suite.timer.ordinary.operands(case)
-                if setting == "resident":
-                    inputs = {name: bg.placeholder(x.shape, dtype, resident=True) for name, x in inputs.items()}
-                    out = bg.placeholder(out.shape, dtype, resident=True)
-                plan = suite.ours.scheduler.plan(getattr(bg.lazy, routine)(**inputs, **case.keywords, out=out))
-                if not planned_job_of(plan).residue_flops:
+                if not planned_job_of(suite.plan(case, setting)).residue_flops:
                     print(f"skipped {routine} {dtype} {case.size} {setting}: both plans are native")
                     continue
                 ratio = suite.seconds(case, setting, native) / suite.seconds(case, setting)

@@ -50,8 +50,7 @@ def check_against(whole, divided):
 
 
 def record_prediction(suite, label, simulated, measured):
-    detail = f"simulated {format_seconds(simulated)}, measured {format_seconds(measured)}"
-    suite.figure(f"{label}: simulated time over measured time", simulated / measured, 0.8, 1.2, detail)
+    suite.prediction(f"{label}: simulated time over measured time", simulated, measured, 0.2)
 
 
 def opened_twice(suite):
@@ -95,9 +94,8 @@ def sub_devices(suite):
         for case, seconds in zip(cases, undivided, strict=True):
             measured = suite.seconds(case, "ordinary", Blasgraph(scheduler))
             suite.figure(f"{case.routine} on {len(parts)} sub-devices", seconds / measured, 0.85)
-            inputs, out = suite.timer.ordinary.operands(case)
-            op = getattr(bg.lazy, case.routine)(**inputs, **case.keywords, out=out)
-            record_prediction(suite, case.routine, scheduler.plan(op).simulate().makespan, measured)
+            plan = suite.plan(case, "ordinary", Blasgraph(scheduler))
+            record_prediction(suite, case.routine, plan.simulate().makespan, measured)
         divided = squarings(scheduler, cases[0].n, 3, repeats=2)
     check_against(whole, divided)
     suite.figure(f"a chain on {len(parts)} sub-devices", whole.measured / divided.measured, 0.85)

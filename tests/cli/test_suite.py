@@ -14,7 +14,7 @@ def test_saved_results_become_tables_and_plots(shell):
     suite("new prediction --shrink 128 --repeats 1 -o results.jsonl")
     tables = suite("--report results.jsonl --plots plots")
     assert "| gemm float64 128 new |" in tables
-    assert "| trsm 128 pinned | simulated" in tables
+    assert "| trsm 148 pinned | simulated" in tables
     assert [path.name for path in Path("plots").iterdir()] == ["new.svg"]
 
 
