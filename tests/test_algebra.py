@@ -90,6 +90,7 @@ def test_what_kind_of_object_comes_back(whole, a):
     assert type(m.sum()) is type(m[0] @ m[1]) is type(m.trace()) is type(whole.run(lazy.array(a).max())) is np.float64
     assert bg.math.sqrt(m.max()) == np.sqrt(a.max())
     assert_array_equal(m > a.mean(), a > a.mean(), strict=True)
+    assert_array_equal(whole.eye(3) == 0, np.eye(3) == 0, strict=True)
     assert m not in {whole.put(a)}
     total = kept = a.copy()
     total += m
@@ -136,6 +137,20 @@ def test_rows_columns_and_elements(scheduler, a):
         assert_array_equal(m.T[key].get(), model.T[key], strict=True)
     assert (m[3, 1], type(m[3][1]), len(list(m))) == (0.5, np.float64, 9)
     assert_close(bg.gemm(m, m[2]), model @ model[2], 50)
+
+
+def test_none_turns_a_vector_into_a_row_or_a_column(whole, a):
+    m = whole.put(a)
+    for key in np.s_[:, None], np.s_[None, :], None, np.s_[..., None], np.s_[None, 2:5], np.s_[3, None]:
+        assert_array_equal(m[1][key].get(), a[1][key], strict=True)
+    v = lazy.array(m[:, 2])
+    assert_array_equal(whole.run(v[:, None] + v[None, :]), a[:, 2, None] + a[:, 2])
+
+
+def test_a_vector_is_added_to_the_diagonal_of_a_transposed_view(scheduler, a):
+    m = scheduler.put(a)
+    m.T[1:].add_diagonal(np.arange(8.0))
+    assert_array_equal(m.get(), a + np.diag(np.arange(8.0), 1))
 
 
 def test_diagonals(scheduler, a):
@@ -291,6 +306,8 @@ def test_numpy_says_once_how_to_avoid_a_large_download(caplog):
         (lambda m: m + "text", TypeError, "dtype"),
         (lambda m: operator.iadd(m[0], m), ValueError, "in place"),
         (lambda m: operator.imul(m, 1j), TypeError, "complex128"),
+        (lambda m: operator.imatmul(m, 1j * np.eye(3)), TypeError, "complex128"),
+        (lambda m: m[np.array([0, 1])], TypeError, "whole numbers and slices"),
         (lambda m: m.sum(axis=2), ValueError, "axis 2"),
         (lambda m: m.sum(axis="rows"), TypeError, "axis"),
         (lambda m: m[:0].max(), ValueError, "no elements"),

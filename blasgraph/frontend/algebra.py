@@ -104,9 +104,9 @@ def combine(operation: str, *operands: Any, dtype: np.dtype[Any] | None = None) 
     ):
         raise ValueError("@ needs matrices or vectors; multiply by a scalar with *")
     product = products.multiply(left, right)
-    return (
-        product if dtype in (None, product.operands[-1].form.dtype) else maps.apply("astype", [product.result], dtype)
-    )
+    if dtype is None or dtype == product.operands[-1].form.dtype:
+        return product
+    return maps.apply("astype", [product.result], dtype)
 
 
 def as_argument(name: str, value: Any) -> maps.Argument:

@@ -44,8 +44,13 @@ def _in_place(operation: str) -> Callable[["Matrix", Any], "Matrix"]:
 
 
 def _by_numpy(compute: Callable[[Any, Any], Any]) -> Callable[["Matrix", Any], Any]:
-    """NumPy's scalars leave every operator to a Matrix, also those that only NumPy can do."""
-    return lambda self, other: compute(np.asarray(self), other) if isinstance(other, np.generic) else NotImplemented
+    """An operator with a scalar that the devices lack, such as `m > 0`. NumPy computes it from a download."""
+
+    def operate(self: "Matrix", other: Any) -> Any:
+        is_scalar = isinstance(other, int | float | complex | np.generic)
+        return compute(np.asarray(self), other) if is_scalar else NotImplemented
+
+    return operate
 
 
 class Matrix(Algebra):
@@ -154,6 +159,8 @@ class Matrix(Algebra):
     def add_diagonal(self, value: Any) -> None:
         """Adds a scalar or a vector to the main diagonal, in place."""
         square = self._leading_square()
+        if square._operand.window.transposed:  # the step needs C as it is stored, and both have the same diagonal
+            square = square.T
         square._write(maps.add_diagonal(square._as_operand("the matrix"), as_argument("value", value)))
 
     def norm(self, axis: int | None = None) -> Any:
@@ -184,18 +191,18 @@ class Matrix(Algebra):
 
     def _select(self, key: Any) -> tuple[Self, bool]:
         """The view that an index stands for, and whether it is one element, which is seen as a vector."""
-        parts = self._parts(key)
-        singles = [axis for axis, part in enumerate(parts) if hasattr(part, "__index__") and type(part) is not bool]
+        subject, parts = self._index(key)
+        singles = [axis for axis, part in enumerate(parts) if _is_whole_number(part)]
         for axis in singles:
-            index, length = operator.index(parts[axis]), self.shape[axis]
+            index, length = operator.index(parts[axis]), subject.shape[axis]
             if not -length <= index < length:
                 raise IndexError(f"index {index} is out of bounds for axis {axis} with length {length}")
             parts[axis] = slice(index % length, index % length + 1)
-        part = super().__getitem__(tuple(parts))
+        part = subject._slice(parts)
         if not singles:
             return part, False
         column = as_matrix(part._operand) if singles[-1] else transposed(as_matrix(part._operand))
-        return self._view(column.window, Form(column.form.shape[:1], self.dtype)), len(singles) == self.ndim
+        return self._view(column.window, Form(column.form.shape[:1], self.dtype)), len(singles) == subject.ndim
 
     def _leaves_to(self, other: object) -> bool:
         """An op makes an op of the two. NumPy's arrays, and those that act like them on the host, download it."""
@@ -254,6 +261,10 @@ class _Fetch(Binding):
         values = self._resident.array[self._window.rect.slices]
         np.copyto(self._array, (values.T if self._window.transposed else values).reshape(self._array.shape))
         return self._array
+
+
+def _is_whole_number(index: object) -> bool:
+    return hasattr(index, "__index__") and type(index) is not bool and not getattr(index, "ndim", 0)
 
 
 def new_matrix(engine: Engine, form: Form, values: NDArray[Any] | None) -> Matrix:

@@ -32,34 +32,39 @@ class Sliceable(OperandSource):
         return self._view(window, form)
 
     def __getitem__(self, key: Any) -> Self:
-        ranges, (rect, is_transposed) = self._ranges(key), self._operand.window
-        part = View("", rect, self.dtype, is_transposed).block(*[*ranges, (0, 1), (0, 1)][:2])
-        return self._view(Window(part.rect, is_transposed), Form(part.shape[: self.ndim], self.dtype))
+        subject, parts = self._index(key)
+        return subject._slice(parts)
 
     def _view(self, window: Window, form: Form) -> Self:
         """Another window on the same matrix."""
         raise NotImplementedError
 
-    def _parts(self, key: Any) -> list[Any]:
-        """One for each axis."""
+    def _index(self, key: Any) -> tuple[Self, list[Any]]:
+        """The object to index, and one index for each of its axes. `None` turns a vector into a row or a column."""
         parts = list(key) if isinstance(key, tuple) else [key]
+        if self.ndim == 1 and (new_axes := [position for position, part in enumerate(parts) if part is None]):
+            column = self._view(self._operand.window, as_matrix(self._operand).form)
+            parts[new_axes[0]] = slice(None)
+            return (column if new_axes[0] else column.T)._index(tuple(parts))
         gaps = [position for position, part in enumerate(parts) if part is Ellipsis] or [len(parts)]
         given = [part for part in parts if part is not Ellipsis]
         if len(given) > self.ndim or len(gaps) > 1:
             raise IndexError(f"too many indices for shape {self.shape}")
         given[gaps[0] : gaps[0]] = [slice(None)] * (self.ndim - len(given))
-        return given
+        return self, given
 
-    def _ranges(self, key: Any) -> list[tuple[int, int]]:
-        ranges = []
-        for part, length in zip(self._parts(key), self.shape, strict=True):
+    def _slice(self, parts: list[Any]) -> Self:
+        ranges = [(0, 1), (0, 1)]  # a vector is one column
+        for axis, (part, length) in enumerate(zip(parts, self.shape, strict=True)):
             if not isinstance(part, slice):
                 raise TypeError(f"{self!r} takes only {self._INDICES}, not {part!r}")
             start, stop, step = part.indices(length)
             if step != 1:
                 raise ValueError(f"a slice must have a step of 1, not {step}")
-            ranges.append((start, max(start, stop)))
-        return ranges
+            ranges[axis] = start, max(start, stop)
+        rect, is_transposed = self._operand.window
+        block = View("", rect, self.dtype, is_transposed).block(*ranges)
+        return self._view(Window(block.rect, is_transposed), Form(block.shape[: self.ndim], self.dtype))
 
 
 def as_matrix(operand: Operand) -> Operand:
