@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec
 
-import numpy as np
-
 from blasgraph import lazy
 from blasgraph.frontend.binding import Binding
 from blasgraph.frontend.op import Op
@@ -37,10 +35,4 @@ trmm = _blocking(lazy.trmm)
 trsm = _blocking(lazy.trsm)
 cholesky = _blocking(lazy.cholesky)
 cho_solve = _blocking(lazy.cho_solve)
-_matmul = _blocking(lazy.matmul)
-
-
-@wraps(lazy.matmul, assigned=("__name__", "__qualname__", "__doc__"))
-def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
-    result = _matmul(a, b, out=out)
-    return result[()] if out is None and isinstance(result, np.ndarray) and not result.ndim else result
+matmul = _blocking(lazy.matmul)

@@ -102,6 +102,42 @@ def test_each_chunk_is_read_once_and_never_the_whole_file(files, monkeypatch, sl
     assert max(rect.size for rect in reads) * 8 <= 2**16
 
 
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5, 3, 4), (5, 4, 2)),
+        ((3, 1, 7, 4), (5, 4, 7)),
+        ((1, 1, 3, 4), (2, 4, 3)),
+        ((2, 3, 5, 4), (4,)),
+        ((4,), (5, 4, 3)),
+        ((4,), (4,)),
+    ],
+)
+def test_stacks_in_files(files, poisoned, left, right):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-9, 10, left), rng.integers(-9, 10, right).astype(">f4")
+    wanted = np.asarray(a @ b)
+    stored = [
+        files.new(name, values, tuple(min(2, length) for length in values.shape) or None)
+        for name, values in {"a": a, "b": b, "c": np.zeros_like(wanted)}.items()
+    ]
+    with rig.scheduler(2, tile=6):
+        assert bg.matmul(*stored[:2], out=stored[2]) is stored[2]
+    assert_array_equal(stored[2][...], wanted)
+
+
+def test_a_stack_is_never_read_whole_and_may_be_its_own_out(files):
+    values, reads = np.random.default_rng(0).integers(-9, 10, (40, 6, 6)).astype(float), []
+    x = files.new("x", values, (4, 6, 6))
+    op = bg.lazy.matmul(x, x)
+    x[0] = values[0] = 1  # shows in the result, since nothing has been read yet
+    with rig.scheduler(tile=24) as scheduler, rig.before(["read"], lambda o: reads.append(o.arguments[0].size)):
+        assert_array_equal(scheduler.run(op), values @ values)
+        bg.matmul(x, files.again("x"), out=x)
+    assert_array_equal(x[...], values @ values)
+    assert max(reads) <= 4 * 6 * 6
+
+
 def test_a_damaged_chunk_fails_the_job_and_no_device(files):
     a, out = files.new("broken", A, (12, 12)), np.zeros((24, 24))
     files.damage("broken")

@@ -112,8 +112,9 @@ def test_matrices_and_ops_are_operands(scheduler):
     assert_close(bg.matmul(*[scheduler.put(vector)] * 2), wide(vector) @ wide(vector), 5)
     chain = bg.lazy.matmul(bg.lazy.matmul(stack, stack.mT), bg.lazy.matmul(matrix, stack))
     assert_close(scheduler.run(chain), wide(stack) @ wide(stack.mT) @ (wide(matrix) @ wide(stack)), 125)
-    with pytest.raises(ValueError, match="only matmul takes one"):
+    with pytest.raises(ValueError, match="only a matmul of stacks"):
         bg.lazy.syrk(chain, uplo="lower")
+    assert type(scheduler.run(bg.lazy.matmul(vector, vector))) is np.float64
     with pytest.raises(ValueError, match="run it first"):
         bg.lazy.matmul(chain, np.ones((2, 1, 5, 5)))
 

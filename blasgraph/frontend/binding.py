@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from blasgraph.decompose.program import Layout, Program, Request, Window
 from blasgraph.frontend.aliasing import group_arrays, may_share_memory
 from blasgraph.frontend.folding import fold
@@ -48,8 +50,8 @@ class Binding(BoundProgram):
         return results if self._is_list else results[0]
 
     def _result(self, operand: Operand) -> object:
-        made: Any = self._made[operand.source]
-        return made if operand.form.shape else made[()]
+        made = self._made[operand.source]
+        return made[()] if type(made) is np.ndarray and not made.ndim else made
 
     def _number_matrices(self, operand_lists: Iterable[Sequence[Operand]]) -> list[StridedStorage]:
         """Makes the program, with a matrix for each source. Returns the sources that are a caller's arrays."""

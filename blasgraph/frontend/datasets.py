@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from blasgraph.frontend.dataset_stacks import TallDataset
 from blasgraph.frontend.libraries import is_instance
 from blasgraph.scheduler.runtime.storage.dataset import Dataset, Description, Hdf5Dataset
 
@@ -12,38 +13,51 @@ _HDF5_READ_BYTES = 2**16
 
 
 def is_dataset(value: object) -> bool:
-    return is_instance(value, "h5py", "Dataset") or is_instance(value, "zarr", "Array")
+    return _is_hdf5(value) or is_instance(value, "zarr", "Array")
 
 
 def dataset_shape(name: str, value: Any) -> tuple[int, ...]:
-    if is_instance(value, "h5py", "Dataset") and not value:
+    if _is_hdf5(value) and not value:
         raise ValueError(f"{name} is a dataset of an HDF5 file that has been closed")
     return value.shape or ()
 
 
 def dataset_storage(value: Any, *, writing: bool) -> Dataset:
-    """For a matrix or a vector."""
-    if is_instance(value, "h5py", "Dataset"):
-        return Hdf5Dataset(value, _describe_hdf5(value, writing))
-    return Dataset(value, _describe_zarr(value, writing))
+    """The storage for a dataset with one or two axes."""
+    rows, cols = (*_block_shape(value, writing), 1)[:2]
+    return (Hdf5Dataset if _is_hdf5(value) else Dataset)(value, _describe(value, (rows, cols), writing))
 
 
-def _describe_hdf5(dataset: Any, writing: bool) -> Description:
-    file, info = dataset.file, sys.modules["h5py"].h5o.get_info(dataset.id)
-    run = max(1, min(dataset.shape[-1], _HDF5_READ_BYTES // dataset.dtype.itemsize))
-    grain = _as_matrix(dataset.chunks or (1, run)[-dataset.ndim :])
-    identity = "HDF5", info.fileno, info.addr
-    return Description(f"{file.filename}:{dataset.name}", identity, grain, writing and file.mode != "r")
+def stack_storage(value: Any, shape: tuple[int, ...], *, writing: bool) -> Dataset:
+    """The storage for a dataset that is seen as a stack of this `shape`, with each member below the one before.
+
+    An input is broadcast to the shape. An output has that shape already, but for axes of length one.
+    """
+    aligned = shape if writing else (1,) * (len(shape) - value.ndim) + value.shape[-len(shape) :]
+    tall = TallDataset(value, aligned, shape)
+    return Dataset(tall, _describe(value, tall.grain(_block_shape(value, writing)), writing))
 
 
-def _describe_zarr(array: Any, writing: bool) -> Description:
-    """A chunk of a shard can be read alone, but not written alone."""
-    grain = _as_matrix((writing and getattr(array, "shards", None)) or array.chunks)  # Zarr 2 has none
-    writable = writing and not array.read_only
-    if isinstance(root := getattr(array.store, "root", None), Path):
-        return Description(str(root / array.path), ("Zarr", (root / array.path).resolve()), grain, writable)
-    return Description(f"the Zarr array /{array.path}", ("Zarr", id(array.store), array.path), grain, writable)
+def _is_hdf5(value: object) -> bool:
+    return is_instance(value, "h5py", "Dataset")
 
 
-def _as_matrix(block: tuple[int, ...]) -> tuple[int, int]:
-    return max(1, block[0]), max(1, block[1]) if len(block) > 1 else 1
+def _block_shape(value: Any, writing: bool) -> tuple[int, ...]:
+    """The shape of the pieces that the file reads or writes as a whole."""
+    if not _is_hdf5(value):  # a chunk of a shard can be read alone, but not written alone; Zarr 2 has no shards
+        block = (writing and getattr(value, "shards", None)) or value.chunks
+    elif not (block := value.chunks):
+        run = [min(length, _HDF5_READ_BYTES // value.dtype.itemsize) for length in value.shape[-1:]]
+        block = [1] * (value.ndim - 1) + run
+    return tuple(max(1, length) for length in block)
+
+
+def _describe(value: Any, grain: tuple[int, int], writing: bool) -> Description:
+    if _is_hdf5(value):
+        file, info = value.file, sys.modules["h5py"].h5o.get_info(value.id)
+        identity = "HDF5", info.fileno, info.addr
+        return Description(f"{file.filename}:{value.name}", identity, grain, writing and file.mode != "r")
+    writable = writing and not value.read_only
+    if isinstance(root := getattr(value.store, "root", None), Path):
+        return Description(str(root / value.path), ("Zarr", (root / value.path).resolve()), grain, writable)
+    return Description(f"the Zarr array /{value.path}", ("Zarr", id(value.store), value.path), grain, writable)

@@ -1,7 +1,7 @@
 """`numpy.matmul` as an op. Each stack of matrices becomes one tall matrix, and the result gets its axes back."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -9,11 +9,13 @@ from blasgraph.decompose import equations
 from blasgraph.decompose.equations import Equations
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.stacks import Stack
+from blasgraph.decompose.view import DType
 from blasgraph.frontend.conversion import as_ndarray
+from blasgraph.frontend.datasets import dataset_shape, is_dataset, stack_storage
 from blasgraph.frontend.invocation import Invocation
 from blasgraph.frontend.matrix import MatrixResult
 from blasgraph.frontend.op import Op, invocation_of, make_op
-from blasgraph.frontend.operands import Operand, OperandSource, check_dimensions, whole
+from blasgraph.frontend.operands import Operand, OperandSource, check_dimensions, check_writable, whole
 from blasgraph.frontend.precision import check_convertible
 from blasgraph.frontend.signatures import Arguments, Routine
 from blasgraph.frontend.sources import NUMPY_RESULT, Form, NewResult, ResultType
@@ -26,7 +28,7 @@ Axes = tuple[int, ...]
 
 
 class StackOp(Op):
-    """An op whose result has other than one or two axes. Only `matmul` takes it as an operand."""
+    """A `matmul` that is computed as a tall matrix, and has another shape. Only another such op can read it."""
 
     def __init__(self, invocation: Invocation, shape: Axes) -> None:
         super().__init__(invocation)
@@ -36,16 +38,22 @@ class StackOp(Op):
     def shape(self) -> Axes:
         return self._shape
 
-    def _as_operand(self, name: str) -> Operand:
-        raise ValueError(f"{name} is a matmul over a stack, of shape {self.shape}; only matmul takes one as an operand")
+    def __getitem__(self, key: Any) -> NoReturn:
+        self._as_operand("the op")
+
+    def _as_operand(self, name: str) -> NoReturn:
+        raise ValueError(
+            f"{name} is a matmul of shape {self.shape}; run it first, since only a matmul of stacks can read it lazily"
+        )
 
 
 class _Factor(NamedTuple):
-    """As the rule gets it: a matrix, a vector or a tall matrix, and how its members are read."""
-
     value: Any
+    """A matrix, a vector, or a stack as a tall matrix."""
     is_shared: bool
+    """All the products read this one matrix or vector."""
     is_transposed: bool
+    """Each member is stored as its transpose."""
 
 
 def matmul_op(a: Any, b: Any, out: Any) -> Op:
@@ -92,7 +100,9 @@ _STACKED_MATMUL = Routine("matmul", ("a", "b"), _stacked)
 
 
 def _with_shape(name: str, value: Any) -> Any:
-    if not isinstance(getattr(value, "shape", None), tuple):
+    if is_dataset(value):
+        dataset_shape(name, value)  # refuses a closed file
+    elif not isinstance(getattr(value, "shape", None), tuple):
         value = as_ndarray(name, value)
     if not value.shape:
         raise ValueError(f"{name} is a scalar, and matmul needs at least one axis; multiply by it instead")
@@ -100,12 +110,13 @@ def _with_shape(name: str, value: Any) -> Any:
 
 
 def _leading_axes(a: Any, b: Any, out: Any, core: Axes) -> Axes:
-    """As in NumPy, `out` may have more of them than the factors."""
+    """The result's axes before its `core`. As in NumPy, `out` may have more such axes than the factors."""
     try:
         leading = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise _mismatch(a, b, "leading axes that broadcast together") from None
-    if out is None or not isinstance(given := getattr(out, "shape", None), tuple):
+    given = dataset_shape("out", out) if is_dataset(out) else getattr(out, "shape", None)
+    if not isinstance(given, tuple):
         return leading
     own = tuple(given[: max(0, len(given) - len(core))])
     fits = len(own) >= len(leading) and all(x in (1, y) for x, y in zip(leading[::-1], own[::-1], strict=False))
@@ -119,6 +130,10 @@ def _factor(name: str, value: Any, leading: Axes) -> _Factor:
         return _Factor(_earlier_result(name, value, leading), is_shared=False, is_transposed=False)
     if len(value.shape) <= 2:
         return _Factor(value, is_shared=True, is_transposed=False)
+    if is_dataset(value):
+        is_shared = math.prod(value.shape[:-2]) == 1
+        shape = value.shape[-2:] if is_shared else (*leading, *value.shape[-2:])
+        return _Factor(_Ready(_tall_dataset(name, value, shape, writing=False)), is_shared, is_transposed=False)
     stack = _as_stack(name, value)
     shape = *leading, *stack.shape[-2:]
     stack = stack.broadcast_to(shape) if isinstance(stack, CudaView) else np.broadcast_to(stack, shape)
@@ -145,24 +160,38 @@ def _as_stack(name: str, value: Any) -> Any:
 
 
 def _tall(name: str, stack: Any) -> Operand:
-    form = Form((math.prod(stack.shape[:-1]), stack.shape[-1]), stack.dtype)
-    check_dimensions(f"{name}, with its members one below the other,", form.shape)
+    form = _tall_form(name, stack.shape, stack.dtype)
     if isinstance(stack, CudaView):
         return Operand(stack.storage(), whole(form), form, stack.result_type)
     return Operand(tall_matrix(stack), whole(form), form)
 
 
+def _tall_dataset(name: str, dataset: Any, shape: Axes, *, writing: bool) -> Operand:
+    check_convertible(name, dataset.dtype)
+    form = _tall_form(name, shape, dataset.dtype)
+    return Operand(stack_storage(dataset, shape, writing=writing), whole(form), form)
+
+
+def _tall_form(name: str, shape: Axes, dtype: DType) -> Form:
+    form = Form((math.prod(shape[:-1]), shape[-1]), dtype)
+    check_dimensions(f"{name}, with its members one below the other,", form.shape)
+    return form
+
+
 def _output(out: Any, shape: Axes) -> Operand:
+    """`out` as a tall matrix. `shape` is that of `out`, with an axis of length one for each factor that is a vector."""
+    if is_dataset(out):
+        return check_writable(_tall_dataset("out", out, shape, writing=True))
     array = out if isinstance(out, np.ndarray) else tensor_as_output(out)
     if array is None:
-        kind = type(out).__name__
-        raise TypeError(f"out must be a NumPy array or a tensor for a result of shape {shape}, not {kind}")
+        kinds = "a NumPy array, a tensor, or an HDF5 or Zarr array"
+        raise TypeError(f"out must be {kinds} for a result of shape {shape}, not {type(out).__name__}")
     stack = _as_stack("out", array)
-    if isinstance(stack, CudaView):  # either way this only adds axes of length one, so it is a view
+    if isinstance(stack, CudaView):
         steps = iter([stride for length, stride in zip(stack.shape, stack.strides, strict=True) if length != 1])
         stack = stack._replace(shape=shape, strides=tuple(0 if length == 1 else next(steps) for length in shape))
     else:
-        stack = stack.reshape(shape)
+        stack = stack.reshape(shape)  # only adds axes of length one, so it is a view
     if not (stack.writable if isinstance(stack, CudaView) else stack.flags.writeable):
         raise ValueError("out is read-only")
     if elements_may_coincide(stack.shape, stack.strides, stack.dtype.itemsize):
@@ -175,6 +204,8 @@ def _mismatch(a: Any, b: Any, requirement: str) -> ValueError:
 
 
 class _Ready(OperandSource):
+    """Lets `make_op` take an operand that has been made already."""
+
     def __init__(self, operand: Operand) -> None:
         self._operand = operand
 

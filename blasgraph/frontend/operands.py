@@ -91,6 +91,10 @@ def as_output(value: Any) -> Operand:
     else:
         kinds = "a NumPy array, a Matrix, a pyopencl array, a tensor, or an HDF5 or Zarr array"
         raise TypeError(f"out must be {kinds}, not {type(value).__name__}")
+    return check_writable(out)
+
+
+def check_writable(out: Operand) -> Operand:
     if isinstance(out.source, StridedStorage):
         if not out.source.writable:
             raise ValueError("out is read-only")
