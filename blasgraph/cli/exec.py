@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,13 +11,13 @@ import typer
 
 import blasgraph
 from blasgraph.cli import options
-from blasgraph.cli.drafts import drafts
 from blasgraph.cli.streams import print_remark
 from blasgraph.kernels import cache_directory
-from blasgraph.scheduler.drafts import blamed_on
+from blasgraph.scheduler.drafts import blamed_on, replace_text
 from blasgraph.scheduler.limits import MAX_SIDE
 
 _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128  # as in a shell
+_STREAM_FOLDERS = Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd")
 
 
 def exec_program(
@@ -45,23 +46,42 @@ def exec_program(
 
     library = build.library(cache_directory() / "preload")
     scheduler = partial(blasgraph.Scheduler, devices, tile=tile, memory_limit=memory_limit, arithmetic=arithmetic)
-    with drafts(summary) as draft:
-        with run.serving(scheduler, min_size) as folder:
-            environment = folder.environment(program.original_environment(), library)
-            try:
-                status = program.run_program(command, environment)
-            except OSError as error:
-                print_remark("error", f"cannot run {command[0]}: {error.strerror}")
-                raise typer.Exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
-        counts = folder.counts()
-        if summary:
-            with blamed_on(summary):
-                draft[summary].write_text(json.dumps(counts, indent=2) + "\n", encoding="utf-8")
+    if summary:
+        _check_writable(summary)
+    with run.serving(scheduler, min_size) as folder:
+        environment = folder.environment(program.original_environment(), library)
+        try:
+            status = program.run_program(command, environment)
+        except OSError as error:
+            print_remark("error", f"cannot run {command[0]}: {error.strerror}")
+            raise typer.Exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
+    counts = folder.counts()
+    if summary:
+        _write_summary(summary, json.dumps(counts, indent=2) + "\n")
     if sys.stderr.isatty():
         print_remark("calls taken", _short_form(counts))
     if status < 0:
         program.die_by(-status)
     raise typer.Exit(status if status >= 0 else _SIGNALLED - status)
+
+
+def _check_writable(summary: Path) -> None:
+    """Fail now, and not after a long run. Nothing is left in the folder, where the program could see or remove it."""
+    if summary.parent not in _STREAM_FOLDERS:
+        with blamed_on(summary), summary.open("a") if summary.exists() else tempfile.TemporaryFile(dir=summary.parent):
+            pass
+
+
+def _write_summary(summary: Path, text: str) -> None:
+    """A failure is only a warning, because the exit status belongs to the program."""
+    try:
+        if summary.parent in _STREAM_FOLDERS:  # replacing the file behind /dev/stdout would lose the program's output
+            with summary.open("a", encoding="utf-8") as stream:
+                stream.write(text)
+        else:
+            replace_text(summary, text)
+    except (OSError, ValueError) as error:
+        print_remark("warning", f"cannot write the summary: {error}")
 
 
 def _short_form(counts: dict[str, dict[str, int]]) -> str:

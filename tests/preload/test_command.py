@@ -85,6 +85,16 @@ def test_each_signal_arrives_once_and_a_fatal_one_is_the_status():
     assert json.loads(Path("s.json").read_bytes()) == {}
 
 
+def test_the_summary_costs_the_program_neither_its_output_nor_its_status():
+    command = [sys.executable, "-m", "blasgraph", "exec", "--summary", "/dev/stdout", "echo", "result"]
+    with Path("log").open("w") as log:
+        subprocess.run(command, stdout=log, check=True)
+    assert Path("log").read_text() == "result\n{}\n"
+    Path("work").mkdir()
+    status, _, (warning,) = outcome(launch("--summary", "work/s.json", "sh", "-c", "rmdir work && exit 3"))
+    assert (status, "cannot write the summary" in warning) == (3, True)
+
+
 def test_the_program_and_its_status_outlive_the_server(built):
     process = launch("--min-size", "10", built.program, built.plugin32, "large", "pause", "large", "large")
     assert process.stdout.readline() == "paused\n"
