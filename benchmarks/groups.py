@@ -6,6 +6,7 @@ import time
 from unittest import mock
 
 from algebra import ALGEBRA_GROUPS
+from cholesky import cholesky, cholesky_residuals
 from loops import bare_launch, compare_chains
 from residue_groups import RESIDUE_GROUPS
 from several_devices import opened_twice, sub_devices
@@ -175,18 +176,6 @@ def prediction(suite):
                 suite.prediction(f"{routine} {case.size} {setting}", simulated, suite.seconds(case, setting), 0.15)
 
 
-def cholesky(suite):
-    """Cholesky's factorisation against PyTorch, which calls cuSOLVER"""
-    suite.compare(suite.case("cholesky", 16384), "ordinary", ["pytorch"], 4)
-    for size, target in (4096, None), (8192, 0.5), (11111, 0.5), (16384, 0.8), (23000, 0.8), (32768, 1):
-        suite.compare(suite.case("cholesky", size), "resident", ["pytorch"], target)
-    case = suite.case("cholesky", 32768)
-    unlimited = suite.seconds(case, "ordinary")
-    with suite.variant(memory_limit=format_bytes(case.n**2 * 4)) as ours:
-        ratio = unlimited / suite.seconds(case, "ordinary", ours)
-        suite.figure("speed under a limit of half the matrix over speed without", ratio, 0.6)
-
-
 def cpu(suite):
     """On the CPU, host to host"""
     with suite.variant(devices="cpu") as ours:
@@ -264,7 +253,18 @@ GROUPS = {
     group.__name__.replace("_", "-"): group
     for group in (
         *(host, ragged, new, routines, hermitian, medium, tiny, pinned, resident, resident_complex, cliffs, shapes),
-        *(cholesky, stacks, local_memory, with_cpu, out_of_core, host_memory, start, prediction, cpu),
+        *(
+            cholesky,
+            cholesky_residuals,
+            stacks,
+            local_memory,
+            with_cpu,
+            out_of_core,
+            host_memory,
+            start,
+            prediction,
+            cpu,
+        ),
         *(*SWEEPS, overhead, *RESIDUE_GROUPS, *ALGEBRA_GROUPS, opened_twice, sub_devices),
     )
 }

@@ -106,7 +106,7 @@ def test_a_submitted_job_fails_and_what_it_wrote_cannot_be_read(scheduler):
 
 
 @pytest.mark.parametrize("tile", [None, 64])
-@pytest.mark.parametrize("condition", [1e3, 1e12])
+@pytest.mark.parametrize("condition", [2, 1e4, 1e12])
 def test_the_residual_is_within_twice_lapacks(condition, tile):
     q, _ = np.linalg.qr(np.random.default_rng(0).standard_normal((300, 300)))
     a = q * np.geomspace(1, 1 / condition, 300) @ q.T

@@ -3,6 +3,9 @@
 // SIDE x SIDE work-items hold the triangle in registers. Each has every SIDE-th row and column, so all stay busy as
 // the part that remains shrinks. A column's owners publish it in local memory, and everybody takes its product with
 // itself from the columns to its right.
+//
+// Those products are summed from zero, and meet A's own element only once. Taken from that element one by one, each
+// would round at its size, which triples the residual of a matrix with a large diagonal.
 
 #include "view.cl"
 
@@ -23,18 +26,20 @@ KERNEL(ITEMS) void factor(global number *data, View a, int rows_before, global l
     local number published[2][LEAF];  // two, so that one barrier for each column is enough
     int item = get_local_id(0), row = a.row_major ? item / SIDE : item % SIDE;
     int col = a.row_major ? item % SIDE : item / SIDE, first_bad = 0;
-    number x[PATCH][PATCH];
-    EACH_FROM(0, j) EACH_FROM(j, i) {
-        bool stored = is_stored(a, row + i * SIDE, col + j * SIDE);
-        x[i][j] = stored ? data[position(a, row + i * SIDE, col + j * SIDE)] : 0;
-    }
+    number x[PATCH][PATCH];  // minus the sum of the products so far, and in the end L
+    EACH_FROM(0, j) EACH_FROM(j, i) x[i][j] = 0;
 
     EACH_FROM(0, held) {
+        number given[PATCH];
+        EACH_FROM(held, i) {
+            bool stored = is_stored(a, row + i * SIDE, col + held * SIDE);
+            given[i] = stored ? data[position(a, row + i * SIDE, col + held * SIDE)] : 0;
+        }
         for (int owner = 0; owner < smaller(SIDE, a.rows - held * SIDE); owner++) {
             int k = held * SIDE + owner;
             local number *column = published[k % 2];
             if (col == owner) {
-                EACH_FROM(held, i) column[row + i * SIDE] = x[i][held];
+                EACH_FROM(held, i) column[row + i * SIDE] = given[i] + x[i][held];
             }
             AWAIT_GROUP();
             real pivot = real_part(column[k]), root = sqrt(pivot), inverse = 1 / root;
