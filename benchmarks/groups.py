@@ -253,18 +253,7 @@ GROUPS = {
     group.__name__.replace("_", "-"): group
     for group in (
         *(host, ragged, new, routines, hermitian, medium, tiny, pinned, resident, resident_complex, cliffs, shapes),
-        *(
-            cholesky,
-            cholesky_residuals,
-            stacks,
-            local_memory,
-            with_cpu,
-            out_of_core,
-            host_memory,
-            start,
-            prediction,
-            cpu,
-        ),
-        *(*SWEEPS, overhead, *RESIDUE_GROUPS, *ALGEBRA_GROUPS, opened_twice, sub_devices),
+        *(cholesky, cholesky_residuals, stacks, local_memory, with_cpu, out_of_core, host_memory, start, prediction),
+        *(cpu, *SWEEPS, overhead, *RESIDUE_GROUPS, *ALGEBRA_GROUPS, opened_twice, sub_devices),
     )
 }

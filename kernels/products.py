@@ -9,7 +9,8 @@ import numpy as np
 
 from blasgraph.kernels.block import Block, Members, Packed, Side
 from blasgraph.kernels.elementwise import Elementwise
-from blasgraph.kernels.footprint import TINY_TILE, Footprint, Grid
+from blasgraph.kernels.footprint import Footprint
+from blasgraph.kernels.grids import TINY_TILE, Grid
 from blasgraph.kernels.integers import ceil_div
 from blasgraph.kernels.launch import TEXEL_BYTES, Argument, ImageOf, Launch, Memory, Number, scalar_argument
 from blasgraph.kernels.programs import Compiler, Defines, Kernel
@@ -36,10 +37,10 @@ class Products:
     ) -> None:
         """`options` are further defines for the kernels that multiply packed factors."""
         self._compiler, self._footprint, self._elementwise = compiler, footprint, elementwise
-        self.grid = functools.lru_cache(maxsize=256)(footprint.grid)
+        self.grid = functools.lru_cache(maxsize=256)(footprint.grids.product)
         self.unpacked = Unpacked(compiler, footprint)
         self._direct, self._tiny = (
-            _direct_kernel(compiler, footprint, side) for side in (footprint.direct_tile, TINY_TILE)
+            _direct_kernel(compiler, footprint, side) for side in (footprint.grids.direct_tile, TINY_TILE)
         )
         if packing := footprint.recipe.packing:
             items = footprint.recipe.items
@@ -87,7 +88,7 @@ class Products:
 
     def multiply_members(self, a: Members, b: Members, c: Members, count: int) -> list[Launch]:
         """c[i] = a[i] b[i] for each of the `count` members of a stack. One launch takes many members at once."""
-        grid = self._footprint.stack_grid(c.first.rows, c.first.cols, a.first.cols, count)
+        grid = self._footprint.grids.stack(c.first.rows, c.first.cols, a.first.cols, count)
         launches = []
         for first in range(0, count, _MOST_LAYERS):
             part = grid._replace(slices=min(_MOST_LAYERS, count - first), member_steps=(a.step, b.step, c.step))

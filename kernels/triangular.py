@@ -1,4 +1,4 @@
-"""Launchers of trsm and trmm, which split a step into leaves on the diagonal and products between them."""
+"""Launchers of trsm and trmm. They split a step into *leaves*, small triangles on the diagonal, and products."""
 
 from collections.abc import Iterator
 
@@ -36,7 +36,7 @@ class Triangular:
             self._packing_trsm_leaves = compiler.kernel(file, "leaves", items, packs)
 
     def trsm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
-        """b = alpha inverse(a) b in place. Each row meets alpha once, in the first kernel that changes it."""
+        """b = alpha inverse(a) b in place. Each row is scaled by alpha once, in the first kernel that changes it."""
         a, b = as_lower(a, b)
         if self._footprint.unpacked_tilings:
             return list(self._trsm_unpacked(alpha, a, b))
@@ -45,7 +45,11 @@ class Triangular:
         return list(self._trsm_directly(alpha, a, b))
 
     def trmm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
-        """b = alpha a b in place. Leaves stay out of the products: a packed zero times an infinity would be NaN."""
+        """b = alpha a b in place.
+
+        The blocks on the diagonal have their own kernel. A product would take their absent triangle as zeros, and
+        zero times an infinity is NaN.
+        """
         a, b = as_lower(a, b)
         if self._footprint.unpacked_tilings and scratch is not None:
             return self._trmm_unpacked(alpha, a, b, scratch)
@@ -90,7 +94,7 @@ class Triangular:
             yield self._solve_and_pack(1, a, b, cut, packed)
 
     def _trmm_packed(self, alpha: Number, a: Block, b: Block, packed: "_PackedFactors") -> Iterator[Launch]:
-        """The packed b is a copy, so all leaves can go first. Then one product adds all that lies below them."""
+        """Runs all leaves at once, and then one product with the rest of a, which reads b's packed copy."""
         products, leaf = self._products, self._leaf
         depth = (b.rows - 1) // leaf * leaf
         yield products.pack_into("left", a, packed.left(0, 0))

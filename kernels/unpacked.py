@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from blasgraph.kernels.block import Block
-from blasgraph.kernels.footprint import Footprint, Grid
+from blasgraph.kernels.footprint import Footprint
+from blasgraph.kernels.grids import Grid
 from blasgraph.kernels.launch import Argument, Launch, Number, scalar_argument
 from blasgraph.kernels.programs import Compiler, Defines, Kernel
 from blasgraph.kernels.recipe import Tiling
@@ -36,13 +37,13 @@ class Unpacked:
 
     def trmm(self, alpha: Number, a: Block, b: Block, c: Block) -> Launch:
         """c = alpha a b, where a is lower triangular and c lies apart from b."""
-        tiling, tiles = self._footprint.trmm_grid(c.rows, c.cols)
+        tiling, tiles = self._footprint.grids.trmm(c.rows, c.cols)
         return self._launch("trmm", tiling, (tiles, 1), a, b, (c.buffer, c.argument(), self._scalar(alpha)))
 
     def trsm(self, alpha: Number, a: Block, b: Block) -> Launch:
         """b = alpha inverse(a) b in place, where a is lower triangular."""
-        tiling = self._footprint.trsm_tiling(b.cols)
-        strips = self._footprint.tiles_across(tiling, b.cols)
+        tiling = self._footprint.grids.trsm_tiling(b.cols)
+        strips = self._footprint.grids.tiles_across(tiling, b.cols)
         return self._launch("trsm", tiling, (strips, 1), a, b, (self._scalar(alpha),))
 
     def _launch(

@@ -36,7 +36,10 @@ class Factor(NamedTuple):
 
 
 class ResidueFamily:
-    """`recipe` is that of the native kernels, which pack the factors and compute all that the guard refuses."""
+    """The residue kernels of one device and precision.
+
+    `recipe` is for the native kernels, which pack the factors and compute all blocks that the guard refuses.
+    """
 
     def __init__(self, compiler: Compiler, recipe: Recipe, form: Form) -> None:
         self.native, self.form = Kernels(compiler, recipe), form
@@ -69,7 +72,7 @@ class ResidueFamily:
         self._rebuild = kernel("residue_rebuild.cl", "rebuild")
 
     def pack(self, side: Side, source: Block, target: Memory) -> list[Launch]:
-        """As `Kernels.pack`."""
+        """Packs a factor as `Kernels.pack` does, and also writes its residues."""
         return self.pack_into(side, source, Factor(target, self.footprint.factor(side, source.rows, source.cols)))
 
     def pack_into(self, side: Side, source: Block, target: Factor) -> list[Launch]:

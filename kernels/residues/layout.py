@@ -15,7 +15,7 @@ SQUARE = 128
 BLOCK_ROWS, BLOCK_COLS = 128, 256
 
 _LONGEST_SLICE = 16384
-"""Terms. Sums of 33026 could overflow int32, and the rounding error grows with the root of the length."""
+"""The most terms in one sum. 33026 could overflow int32, and the rounding error grows with the root of the length."""
 
 _ROW_BYTES = 24  # the `Row` of residue_factor.cl
 _ALIGNMENT = 256
@@ -46,7 +46,7 @@ class FactorLayout(NamedTuple):
 
 
 class ScratchLayout(NamedTuple):
-    """The verdicts come first."""
+    """A product's scratch memory: the guard's verdict on each block, the list of accepted blocks, and their sums."""
 
     blocks: int
     accepted_at: int

@@ -84,7 +84,7 @@ def test_factors_read_through_images(queue):
     rig = Rig(queue, Kernels(Compiler(queue.context, queue.device, FLOAT32), with_images[-1], True), FLOAT32)
     side = 130 * int(np.sqrt(queue.device.max_compute_units) + 1)
     a, b, c = rig.input(rig.values(side, 40)), rig.input(rig.values(40, side)), rig.output(rig.values(side, side))
-    assert rig.kernels.footprint.grid(side, side, 40, False, True).tiling.images
+    assert rig.kernels.footprint.grids.product(side, side, 40, False, True).tiling.images
     rig.multiply(1, a.block, b.block, 0, c.block)
     rig.assert_close(c, a.value @ b.value, 100)
 

@@ -44,7 +44,7 @@ def test_every_tiling(queue, hopper, index):
 def test_every_width_of_solve(queue, tiling):
     rig = Rig(queue, forced_kernels("tensor-unpacked", FLOAT64), FLOAT64)
     cols = tiling.cols * tiling.residents * queue.device.max_compute_units - 2
-    assert rig.kernels.footprint.trsm_tiling(cols) == tiling
+    assert rig.kernels.footprint.grids.trsm_tiling(cols) == tiling
     a = rig.input(well_conditioned(rig, 150), "aligned", structure="triangular")
     check_trsm(rig, a, rig.output(rig.values(150, cols), "aligned"))
 
