@@ -1,17 +1,19 @@
-"""Checks the planner's choice of tile by simulating it beside a few others.
+"""Checks the planner's choice of tile and arithmetic by simulating it beside a few rivals.
 
 The planner's estimate ranks a hundred divisions in a few milliseconds, but it can be a third off: it does not see
-how shares fall or when tiles arrive. The simulator does, and it is affordable for a few divisions of a long job.
+how the tiles fall to the devices, or when they arrive. The simulator does, and a long job can afford a few trials.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
+from functools import cached_property
 
-from blasgraph.decompose.calls import Call, resolve
+from blasgraph.decompose.calls import resolve
 from blasgraph.decompose.program import Program
 from blasgraph.decompose.step import Scalars
 from blasgraph.scheduler.analysis.bounds import find_bounds
 from blasgraph.scheduler.analysis.simulator import simulate
 from blasgraph.scheduler.machines.machine import Machine
+from blasgraph.scheduler.memory.commands import CommandList
 from blasgraph.scheduler.memory.lowering import lower
 from blasgraph.scheduler.planning.blocks import count_steps
 from blasgraph.scheduler.planning.planner import Planner, Schedule
@@ -27,80 +29,105 @@ _CLEAR_GAIN = 1.03
 """The simulator is a model too, so a rival must be this much faster in it."""
 
 
+class _Trial:
+    """A schedule, which is simulated only when its time is asked for."""
+
+    def __init__(self, schedule: Schedule, machine: Machine) -> None:
+        self.schedule, self._machine = schedule, machine
+
+    @cached_property
+    def _command_list(self) -> CommandList:
+        return lower(self.schedule, {})
+
+    @cached_property
+    def seconds(self) -> float:
+        return max(end for _, end in simulate(self.schedule, self._command_list, self._machine))
+
+    def clearly_beats(self, other: "_Trial") -> bool:
+        return _CLEAR_GAIN * self.seconds < other.seconds
+
+    def least_seconds(self) -> float:
+        """What no other tile could beat: all the flops at the full rate, or the host copying each element once."""
+        bounds = find_bounds(self.schedule, self._command_list.commands, self._machine)
+        each_once = (bounds.bytes_uploaded + bounds.bytes_downloaded) / (self._machine.host_copy_gb_s * 1e9)
+        return max(bounds.ideal, min(bounds.host_copy, each_once))
+
+    @property
+    def is_worth_simulating(self) -> bool:
+        """Whether the job is long enough to repay a trial, and is one call whose time the simulator can tell.
+
+        The simulator does not know where resident tiles will lie when the job starts, how fast a file is, or how much
+        a CPU's copies slow its steps.
+        """
+        schedule = self.schedule
+        return (
+            _allowance(schedule.seconds) >= _TRIAL_SECONDS
+            and _trial_seconds(len(schedule.order)) <= _MOST_SECONDS
+            and len(schedule.divisions) == 1
+            and all(layout.location in ("host", "pinned") and not layout.grain for layout in schedule.program.layouts)
+            and not any(device.shares_host_memory for device in self._machine.devices)
+        )
+
+
+class _Search:
+    """The trials of one program."""
+
+    def __init__(self, program: Program, scalars: Scalars, only: int | None) -> None:
+        self._program, self._scalars, self._only = program, scalars, only
+
+    def trial(self, planner: Planner, divisions: Sequence[Division]) -> _Trial:
+        return _Trial(planner.schedule(self._program, self._scalars, self._only, divisions), planner.machine)
+
+    def best_tile(self, planner: Planner, divisions: Sequence[Division] = ()) -> _Trial:
+        """The planner's own choice, or a rival that is clearly faster in simulation."""
+        best = self.trial(planner, divisions)
+        if not best.is_worth_simulating:
+            return best
+        (call,), _ = resolve(self._program)
+        rivals = planner.rivals(call, best.schedule, self._only)
+        costs = [_trial_seconds(count_steps(call, rival.tile)) for rival in rivals]
+        if not any(cost <= _allowance(best.schedule.seconds) for cost in costs):
+            return best
+        allowance, least = _allowance(max(best.seconds, best.schedule.seconds)), best.least_seconds()
+        for rival, cost in zip(rivals, costs, strict=True):
+            if cost <= allowance and best.seconds > _CLEAR_GAIN * least:
+                allowance -= cost
+                if (trial := self.trial(planner, [rival])).clearly_beats(best):
+                    best = trial
+        return best
+
+
 def best_schedule(planner: Planner, program: Program, scalars: Scalars, only: int | None = None) -> Schedule:
-    """A job takes residues only if they clearly shorten it, which they do not where transfers limit it.
+    """The schedule with the best tile, and with residues only if they clearly shorten the job.
 
-    They would still cost memory, and the time to build their kernels. Where the estimate is in doubt, both are tried.
+    Where transfers limit a job, residues gain nothing, and still cost memory and the time to build their kernels.
+    So unless the estimate shows a clear gain, the job stays native until the simulator shows one.
     """
-    gain = planner.gain_by_residues(program, only)
+    search = _Search(program, scalars, only)
+    if planner.forces_residues:
+        return search.best_tile(planner).schedule
+    if not planner.may_gain_by_residues(program):
+        return search.best_tile(planner.native).schedule
+
+    without_residues, with_residues = planner.native.divide(program, only), planner.divide(program, only)
+    gain = sum(one.seconds for one in without_residues) / sum(one.seconds for one in with_residues)
     if gain > _CLEAR_GAIN:
-        return _with_best_tile(planner, program, scalars, only)
-    native = _with_best_tile(planner.native, program, scalars, only)
-    if gain <= 1 or not _is_worth_trials(planner, native):
-        return native
-    rival = _with_best_tile(planner.with_typical_residues, program, scalars, only)
-    if _CLEAR_GAIN * _simulated(rival, planner.machine)[0] < _simulated(native, planner.machine)[0]:
-        return planner.schedule(program, scalars, only, rival.divisions)
-    return native
+        return search.best_tile(planner, with_residues).schedule
+    native = search.best_tile(planner.native, without_residues)
+    if gain > 1 and native.is_worth_simulating:
+        rival = search.best_tile(planner.with_typical_residues, with_residues)
+    elif native.schedule.divisions != without_residues:  # the estimate of the gain was for another tile
+        rival = search.trial(planner.with_typical_residues, native.schedule.divisions)
+    else:
+        return native.schedule
+    if rival.clearly_beats(native):
+        return planner.schedule(program, scalars, only, rival.schedule.divisions)
+    return native.schedule
 
 
-def _with_best_tile(planner: Planner, program: Program, scalars: Scalars, only: int | None) -> Schedule:
-    """The planner's schedule, or one with another tile that is clearly faster in simulation."""
-    best = planner.schedule(program, scalars, only)
-    if not _is_worth_trials(planner, best):
-        return best
-    (call,), _ = resolve(program)
-    rivals = list(_affordable(call, planner.rivals(call, best, only), _allowance(best)))
-    if not rivals:
-        return best
-    seconds, least = _simulated(best, planner.machine)
-    for rival in rivals:
-        if seconds <= _CLEAR_GAIN * least:
-            break
-        schedule = planner.schedule(program, scalars, only, [rival])
-        rival_seconds, rival_least = _simulated(schedule, planner.machine)
-        least = min(least, rival_least)
-        if _CLEAR_GAIN * rival_seconds < seconds:
-            best, seconds = schedule, rival_seconds
-    return best
-
-
-def _allowance(schedule: Schedule) -> float:
-    return min(_SHARE_OF_THE_JOB * schedule.seconds, _MOST_SECONDS)
-
-
-def _is_worth_trials(planner: Planner, schedule: Schedule) -> bool:
-    is_affordable = _allowance(schedule) >= _TRIAL_SECONDS and _trial_seconds(len(schedule.order)) <= _MOST_SECONDS
-    return is_affordable and _is_predictable(planner, schedule)
-
-
-def _is_predictable(planner: Planner, schedule: Schedule) -> bool:
-    """Whether it is one call whose time the simulator can tell.
-
-    Where resident tiles lie is known only when a job starts, and on a CPU each copy takes a core from the steps.
-    How fast a file is, it cannot know.
-    """
-    return (
-        len(schedule.divisions) == 1
-        and all(layout.location in ("host", "pinned") and not layout.grain for layout in schedule.program.layouts)
-        and not any(device.shares_host_memory for device in planner.machine.devices)
-    )
-
-
-def _affordable(call: Call, divisions: Iterable[Division], allowance: float) -> Iterator[Division]:
-    for division in divisions:
-        seconds = _trial_seconds(count_steps(call, division.tile))
-        if seconds <= allowance:
-            allowance -= seconds
-            yield division
+def _allowance(job_seconds: float) -> float:
+    return min(_SHARE_OF_THE_JOB * job_seconds, _MOST_SECONDS)
 
 
 def _trial_seconds(steps: int) -> float:
     return _TRIAL_SECONDS + steps * _TRIAL_SECONDS_PER_STEP
-
-
-def _simulated(schedule: Schedule, machine: Machine) -> tuple[float, float]:
-    """Its time, and the least that any tile could make of that."""
-    command_list = lower(schedule, {})
-    bounds = find_bounds(schedule, command_list.commands, machine)
-    return max(end for _, end in simulate(schedule, command_list, machine)), max(bounds.ideal, bounds.host_copy)

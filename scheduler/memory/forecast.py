@@ -1,7 +1,13 @@
-"""A look ahead through the ordered steps: when each tile, plain or packed, will be wanted again."""
+"""A look ahead through the ordered steps: when each tile will be wanted again, and when it is last read and written.
 
+A position is a step's place in the schedule's order. A step uses a tile either plain, as it lies in the matrix, or as a
+packed copy.
+"""
+
+import heapq
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,21 +41,53 @@ class PackedCopy:
 
 
 class Turn(NamedTuple):
+    """What lowering needs to know of one step. If it is `fenced`, all earlier steps must end before it starts."""
+
     node: int
     needs: Needs
     packed: tuple[PackedCopy, ...]
     fenced: bool
 
 
-class MatrixForecast:
-    def __init__(self) -> None:
-        self.overlaps = Overlaps()
-        self.last_read: dict[Rect, int] = {}
-        self.last_write: dict[Rect, int] = {}
-        self.plain_uses: defaultdict[tuple[int, Rect], list[int]] = defaultdict(list)
-        self._triangles: dict[Rect, Triangle | None] = {}
+class _Upcoming:
+    """The next position in any of several sorted lists. The position asked about must never go down.
 
-    def note_triangle(self, view: View) -> None:
+    Thousands of steps may each use another part of one tile. With a heap, a question looks only at the lists that
+    have been passed since the last one.
+    """
+
+    def __init__(self, lists: list[list[int]]) -> None:
+        self._lists = lists
+        self._heap: list[tuple[float, int]] = sorted((each[0], number) for number, each in enumerate(lists))
+
+    def first_after(self, position: int) -> float:
+        heap = self._heap
+        while heap and heap[0][0] <= position:
+            number = heap[0][1]
+            heapq.heapreplace(heap, (_first_after(self._lists[number], position), number))
+        return heap[0][0] if heap else NEVER
+
+
+class MatrixForecast:
+    """The uses of one matrix. `Forecast` first notes them all, and lowering then asks about them in order."""
+
+    def __init__(self) -> None:
+        self._overlaps = Overlaps()
+        self._reads: dict[Rect, int] = {}
+        self._writes: dict[Rect, int] = {}
+        self._plain_uses: defaultdict[tuple[int, Rect], list[int]] = defaultdict(list)
+        self._triangles: dict[Rect, Triangle | None] = {}
+        self._upcoming: dict[tuple[int, Rect], _Upcoming] = {}
+        self._last_reads: dict[Rect, int] = {}
+
+    def note_read(self, rect: Rect, position: int) -> None:
+        self._reads[rect] = position
+
+    def note_write(self, rect: Rect, position: int) -> None:
+        self._writes[rect] = position
+
+    def note_plain_use(self, device: int, view: View, position: int) -> None:
+        self._plain_uses[device, self._overlaps[view.rect][0]].append(position)
         triangle: Triangle | None = None
         if view.structure != "general" and not view.unit:
             triangle = "upper" if view.lower == view.transposed else "lower"
@@ -59,15 +97,30 @@ class MatrixForecast:
     def sole_triangle(self, rect: Rect) -> Triangle | None:
         """The triangle of a tile, if no step reads or writes anything else of it."""
         triangle = self._triangles.get(rect)
-        return triangle if triangle and len(self.overlaps[rect]) == 1 else None
+        return triangle if triangle and len(self._overlaps[rect]) == 1 else None
 
     def next_plain_use(self, device: int, rect: Rect, position: int) -> float:
-        uses = self.plain_uses
-        return min([_first_after(uses.get((device, other), []), position) for other in self.overlaps[rect]])
+        """The first position after this one at which the device uses any part of `rect` unpacked."""
+        uses, overlapping = self._plain_uses, self._overlaps[rect]
+        if len(overlapping) == 1:
+            return _first_after(uses.get((device, rect), []), position)
+        if (device, rect) not in self._upcoming:
+            lists = [uses[device, other] for other in overlapping if (device, other) in uses]
+            self._upcoming[device, rect] = _Upcoming(lists)
+        return self._upcoming[device, rect].first_after(position)
 
-    def latest(self, accesses: dict[Rect, int], rect: Rect) -> int:
-        """The last position among `last_read` or `last_write` that touches `rect`, or -1."""
-        return max([accesses.get(other, -1) for other in self.overlaps[rect]])
+    def last_read(self, rect: Rect) -> int:
+        """The last position at which any device reads a part of `rect`, or -1."""
+        if rect not in self._last_reads:
+            self._last_reads[rect] = self._latest(self._reads, rect)
+        return self._last_reads[rect]
+
+    def last_write(self, rect: Rect) -> int:
+        """The last position noted so far at which any device writes a part of `rect`, or -1."""
+        return self._latest(self._writes, rect) if self._writes else -1
+
+    def _latest(self, positions: Mapping[Rect, int], rect: Rect) -> int:
+        return max([positions.get(other, -1) for other in self._overlaps[rect]])
 
 
 class Forecast:
@@ -93,28 +146,24 @@ class Forecast:
                 self._use_packed(position, device, "right", b.T, needs),
             )
         for view in step.reads[len(packed) :]:
-            self._use_plain(position, device, view).last_read[view.rect] = position
-        output = self._use_plain(position, device, step.c)
-        output.last_write[step.c.rect] = position
-        if step.c.structure != "general":  # the triangle that it leaves alone has to be there
-            output.last_read[step.c.rect] = position
+            self.matrices[view.matrix].note_plain_use(device, view, position)
+            self.matrices[view.matrix].note_read(view.rect, position)
+        output = self.matrices[step.c.matrix]
+        output.note_plain_use(device, step.c, position)
+        output.note_write(step.c.rect, position)
+        if step.c.structure != "general":  # the step keeps the other triangle, which is like reading it
+            output.note_read(step.c.rect, position)
         return Turn(node, needs, packed, fenced)
-
-    def _use_plain(self, position: int, device: int, view: View) -> MatrixForecast:
-        matrix = self.matrices[view.matrix]
-        matrix.plain_uses[device, matrix.overlaps[view.rect][0]].append(position)
-        matrix.note_triangle(view)
-        return matrix
 
     def _use_packed(self, position: int, device: int, side: Side, view: View, needs: Needs) -> PackedCopy:
         residues = bool(needs.residue_levels)
         matrix = self.matrices[view.matrix]
-        version = matrix.latest(matrix.last_write, view.rect) if matrix.last_write else -1
+        version = matrix.last_write(view.rect)
         key = device, needs.sides_alike or side, residues, view, version
         copy = self._packed.get(key)
         if copy is None:
             copy = self._packed[key] = PackedCopy(side, view, needs.packed[side == "right"], residues)
-            self._use_plain(position, device, view)
+            matrix.note_plain_use(device, view, position)  # only to pack it
         copy.uses.append(position)
-        matrix.last_read[view.rect] = position
+        matrix.note_read(view.rect, position)
         return copy

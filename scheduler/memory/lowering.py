@@ -120,7 +120,7 @@ class _Lowering:
 
         output.record_write(c, step.c.rect)
         is_written_back = not output.layout.resident and output.layout.location != "temporary"
-        if is_written_back and output.forecast.latest(output.forecast.last_write, step.c.rect) == position:
+        if is_written_back and output.forecast.last_write(step.c.rect) == position:
             output.write_back(step.c.rect)
         if scratch:
             memory.make_idle(scratch)
@@ -162,7 +162,7 @@ class _Lowering:
         tile.buffer.next_use = future.next_plain_use(tile.device, extent, position)
         if tile.buffer.next_use != NEVER or directory.layout.resident:
             return
-        if tile.dirty and future.latest(future.last_read, extent) > position:  # another device will ask for it
+        if tile.dirty and future.last_read(extent) > position:  # another device will ask for it
             return
         (directory.drop if directory.layout.location == "temporary" else directory.evict)(tile)
 

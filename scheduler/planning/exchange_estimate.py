@@ -33,7 +33,7 @@ class ExchangeEstimate(NamedTuple):
 
 
 def estimate_exchanges(
-    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], machine: Machine, deep: bool
+    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], machine: Machine, by_depth: bool
 ) -> ExchangeEstimate:
     step, devices = call.steps[0], len(team)
     m, n, k = (max(1, min(length, size)) for length, size in zip(step.shape, tile, strict=True))
@@ -42,7 +42,7 @@ def estimate_exchanges(
     received = sent = first = tiles = commands = 0.0
     local_shares, holders = [], 1
     for view, readers, (side, other_side) in zip(
-        step.inputs, _readers(step, devices, deep), ((m, n), (n, m)), strict=False
+        step.inputs, _readers(step, devices, by_depth), ((m, n), (n, m)), strict=False
     ):
         layout = matrices[view.matrix]
         if readers > 1 and layout.location in ("computed", "spread", "temporary"):
@@ -81,11 +81,11 @@ def _cholesky_exchanges(step: Step, side: int, team: Sequence[Target], machine: 
     )
 
 
-def _readers(step: Step, devices: int, deep: bool) -> tuple[int, ...]:
+def _readers(step: Step, devices: int, by_depth: bool) -> tuple[int, ...]:
     """For each input, how many devices read each of its elements."""
     if step.kind.striped:
         return (devices,)
-    if not step.kind.multiplies or deep:
+    if not step.kind.multiplies or by_depth:
         return ()
     down, across = even_grid(step.c.shape, devices)
     return across, down

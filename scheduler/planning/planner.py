@@ -1,6 +1,5 @@
 """The pure road from a program to a schedule: split, place, order."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -73,18 +72,20 @@ class Planner:
         """Its schedules can be simulated without building the residue kernels, but must not be run."""
         return replace(self, targets=[replace(one, residue_footprint=TypicalResidueFootprint) for one in self.targets])
 
-    def gain_by_residues(self, program: Program, only: int | None) -> float:
-        """The estimate without them over that with them. Infinite if they are forced."""
-        if any(target.arithmetic == "residue" for target in self.targets):
-            return math.inf
+    @property
+    def forces_residues(self) -> bool:
+        return any(target.arithmetic == "residue" for target in self.targets)
+
+    def may_gain_by_residues(self, program: Program) -> bool:
+        """False if no device may use them, or if every call is too small."""
         if not any(target.arithmetic == "auto" and target.model.int8_tops for target in self.targets):
-            return 1.0
-        flops = max((step.flops for request in program.requests for step in request.formula.equations), default=0)
-        if flops < _FEWEST_FLOPS_BY_RESIDUES:
-            return 1.0
-        calls, matrices = self._resolve(program)
-        native, auto = (sum(one.seconds for one in each._divide(calls, matrices, only)) for each in (self.native, self))
-        return native / auto
+            return False
+        steps = (step for request in program.requests for step in request.formula.equations)
+        return any(step.flops >= _FEWEST_FLOPS_BY_RESIDUES for step in steps)
+
+    def divide(self, program: Program, only: int | None) -> list[Division]:
+        """For each call, the tile and the team that are estimated to be the fastest."""
+        return self._divide(*self._resolve(program), only)
 
     def schedule(
         self, program: Program, scalars: Scalars, only: int | None = None, divisions: Sequence[Division] = ()

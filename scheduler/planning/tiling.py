@@ -60,15 +60,15 @@ class Tiler(NamedTuple):
         return self._shrunk_to_fit(call, division)
 
     def rivals(self, call: Call, devices: Sequence[int], chosen: Division) -> list[Division]:
-        """Square tiles that the estimate is too rough to rule out, the likeliest first.
+        """Other divisions that the estimate is too rough to rule out, the likeliest first.
 
-        They come on all the devices, and then on fewer where that shares out their chains evenly.
+        They are square tiles on all the devices, and then the same tiles on fewer, if that shares them out evenly.
         """
         step, team = call.steps[0], self._fastest_first(call, devices)
         if step.kind.stacked:
             return []
-        tiles = candidates.square_tiles(step)
-        options = [self._estimate(call, tile, team) for tile in tiles if (tile, team) != (chosen.tile, chosen.team)]
+        tiles = [tile for tile in candidates.square_tiles(step) if (tile, team) != (chosen.tile, chosen.team)]
+        options = [self._offered_to_all(call, tile, team) for tile in tiles]
         possible = (
             option
             for option in sorted(options, key=lambda option: option.seconds)
@@ -103,6 +103,15 @@ class Tiler(NamedTuple):
     def _best_tile(self, call: Call, team: Team) -> Division:
         tiles = candidates.candidate_tiles(call, self._members(team), self.matrices)
         return min((self._estimate(call, tile, team) for tile in tiles), key=lambda option: option.seconds)
+
+    def _offered_to_all(self, call: Call, tile: Shape, team: Team) -> Division:
+        """The tile on the whole team, with the estimate for only the faster devices if that is lower.
+
+        The estimate gives every device a chain, but placement gives none to a device that is too slow to help.
+        """
+        rates = [target.model.rate(call.steps[0].dtype) for target in self._members(team)]
+        sizes = [size for size in range(1, len(team)) if rates[size] < rates[size - 1]] + [len(team)]
+        return Division(tile, team, min(self._estimate(call, tile, team[:size]).seconds for size in sizes))
 
     def _beside_its_data(self, call: Call, ranked: Team, spreads: Mapping[str, Spread]) -> Division | None:
         """A map or reduction takes the tiles and the devices of its largest operand, if that is resident.
