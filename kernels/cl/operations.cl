@@ -2,27 +2,35 @@
 
 #include "numbers.cl"
 
-// Each operation rounds, so a merged expression gives the bits that its operations would give one by one.
+// No multiply is fused with an add, so that a merged expression rounds where its operations would round one by one.
 #pragma OPENCL FP_CONTRACT OFF
 
 // Unlike fmax() and fmin(), these pass NaN on.
 INLINE real real_maximum(real a, real b) { return a > b || isnan(a) ? a : b; }
 INLINE real real_minimum(real a, real b) { return a < b || isnan(a) ? a : b; }
 
-// The exponent is known only when the kernel runs. The common ones are exact, and far quicker than pow().
-INLINE real real_power(real base, real exponent) {
+// The common exponents are tested for, since a plain operation is more accurate than pow() and far quicker.
+INLINE real real_power_by_scalar(real base, real exponent) {
     if (exponent == 2) return base * base;
     if (exponent == 0.5f) return sqrt(base);
     if (exponent == -1) return 1 / base;
     return exponent == 1 ? base : pow(base, exponent);
 }
 
+// Where the exponents are a matrix, NumPy follows pow() and not sqrt(): -0 and -inf to the power of 0.5 are positive.
+INLINE real real_power(real base, real exponent) {
+    bool drops_sign = exponent == 0.5f && (base == 0 || isinf(base));
+    return real_power_by_scalar(drops_sign ? fabs(base) : base, exponent);
+}
+
 #if PARTS == 2
 
+// A sum of three floats, because a device without float64 cannot take a longer constant.
 #define LOG_OF_2 ((real)0x1.62e42ep-1f + (real)0x1.efa39ep-25f + (real)0x1.e6af28p-49f)
 #define LOG_OF_MAX (USES_DOUBLE ? 709 : 88)
 
 INLINE bool has_nan(number z) { return isnan(z.x) || isnan(z.y); }
+// NumPy orders complex numbers by their real parts, and then by their imaginary parts.
 INLINE bool precedes(number a, number b) { return a.x < b.x || (a.x == b.x && a.y < b.y); }
 
 INLINE number complex_maximum(number a, number b) { return has_nan(a) || (!has_nan(b) && !precedes(a, b)) ? a : b; }
@@ -35,10 +43,17 @@ INLINE number complex_exp(number z) {
     if (z.y == 0) return (number)(exp(z.x), z.y);
     if (isinf(z.x) && !isfinite(z.y)) return z.x < 0 ? (number)0 : (number)(z.x, NAN);
     number turn = (number)(cos(z.y), sin(z.y));
-    // Near the top of the range, the size may overflow although both parts do not.
+    // exp(z.x) may overflow although its products with the cosine and sine do not. It is then applied in two halves.
     bool halved = z.x > LOG_OF_MAX;
     real size = exp(halved ? z.x / 2 : z.x);
     return halved ? turn * size * size : turn * size;
+}
+
+// large^2 + small^2 - 1. The terms cancel near the unit circle, so the squares' rounding errors are added back.
+INLINE real excess_over_one(real large, real small) {
+    real a = large * large, b = small * small;
+    real difference = a < 0.5f ? (a - 0.5f) + (b - 0.5f) : (a - 1) + b;  // exact wherever it is small
+    return difference + fma(large, large, -a) + fma(small, small, -b);
 }
 
 INLINE number complex_log(number z) {
@@ -46,10 +61,12 @@ INLINE number complex_log(number z) {
     real2 scale = safe_scale(z);
     real size = hypot(z.x * scale.x, z.y * scale.x), angle = atan2(z.y, z.x);
     if (scale.x == 1 && size > 0.71f && size < 1.73f)  // the rounding of `size` would swamp a small logarithm
-        return (number)(log1p(fma(large - 1, large + 1, small * small)) / 2, angle);
+        return (number)(log1p(excess_over_one(large, small)) / 2, angle);
     return (number)(log(size) + ilogb(scale.y) * LOG_OF_2, angle);
 }
 
+// The larger part of the root is sqrt((|x| + |z|) / 2), which has no cancellation, and the smaller follows from it.
+// Near the ends of the range, z is first scaled by an even power of two.
 INLINE number complex_sqrt(number z) {
     if (isinf(z.y)) return (number)(INFINITY, z.y);
     if (equals_real(z, 0)) return (number)(0, z.y);
@@ -70,6 +87,7 @@ INLINE number complex_tanh(number z) {
     return (number)(b * sqrt(1 + s * s) * s, t) / (1 + b * s * s);
 }
 
+// As in NumPy, whole exponents below 100 go by repeated squaring, and all others by exp(exponent log(base)).
 INLINE number complex_power(number base, number exponent) {
     if (equals_real(exponent, 0)) return from_real(1);
     if (equals_real(base, 0)) return exponent.x > 0 ? (number)0 : (number)NAN;

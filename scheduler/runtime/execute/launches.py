@@ -17,13 +17,13 @@ class StepArguments(NamedTuple):
     """Each is a `Block`, or for a kind that multiplies it may be `Packed`."""
     c: Block
     c_in: Block | None
-    """It is `c` itself, unless the step reads its output's old value from elsewhere."""
+    """The output's old value: `c` itself, another block, or None if the step does not read it."""
     alpha: complex | ScalarParameter
     beta: complex | ScalarParameter
     scratch: BufferParameter | None
     multiplier: Multiplier
-    """The native kernels again, or residues."""
-    report: Report | None
+    """What launches the step's products: the native kernels, or residues."""
+    pivots: Report | None
     terms: tuple[Term, ...]
     constants: list[complex | ScalarParameter]
     stack: Stack | None
@@ -57,8 +57,9 @@ def _trsm(kernels: Kernels, step: StepArguments) -> list[Launch]:
 
 
 def _potrf(kernels: Kernels, step: StepArguments) -> list[Launch]:
-    assert step.report
-    return _old_value(kernels, step) + kernels.potrf(step.c._replace(structure="triangular"), step.scratch, step.report)
+    assert step.pivots
+    triangle = step.c._replace(structure="triangular")
+    return _old_value(kernels, step) + step.multiplier.potrf(triangle, step.scratch, step.pivots)
 
 
 def _scale(kernels: Kernels, step: StepArguments) -> list[Launch]:

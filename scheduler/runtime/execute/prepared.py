@@ -32,6 +32,9 @@ TIMED_SECONDS = 0.02
 
 _SMALL_JOB_COMMANDS, _SMALL_JOB_BYTES = 24, 4 * MiB
 
+_SMALL_TEAM_SECONDS = 0.002
+"""A thread that serves several devices holds up all of them whenever it waits for one. Only short work can bear it."""
+
 _SMALL_STEP_BYTES = 100 * MiB
 """A lone step overlaps with nothing anyway, so only the pinned memory that it takes sets a limit."""
 
@@ -47,7 +50,7 @@ class PreparedCommands:
         self.parameters = Parameters(schedule.graph.steps, command_list)
         self.reports = self.parameters.reports or None
         self.enqueuers: list[Enqueue | None] = [None] * len(commands)
-        """Each is made when it is first needed, so that a large job starts early."""
+        """The function that enqueues each command. It is made when first needed, so that a large job starts early."""
         self.used_devices = sorted({command.device for command in commands})
         self.has_transfers = any(isinstance(command, Transfer) for command in commands)
         self.uses_storages = self.has_transfers or bool(command_list.borrowed)
@@ -62,17 +65,20 @@ class PreparedCommands:
         most_bytes = _SMALL_STEP_BYTES if self.is_one_step else _SMALL_JOB_BYTES
         is_few = len(commands) <= _SMALL_JOB_COMMANDS and command_list.bytes_moved <= most_bytes
         # One thread could not post more chunks than a ring holds before it collects any.
-        self.is_small = is_few and self.largest_send <= exchange_chunk_bytes(direct=False)
-        """One thread enqueues it all, since handing over would cost more than overlap could save."""
+        suits_one_thread = len(self.used_devices) <= 1 or (
+            schedule.seconds < _SMALL_TEAM_SECONDS and self.largest_send <= exchange_chunk_bytes(direct=False)
+        )
+        self.is_small = is_few and suits_one_thread
+        """One thread enqueues a small job, since handing over would cost more than overlap could save."""
         uses_callers_buffers = any(layout.location == "device" for layout in schedule.matrices.values())
         self.is_on_one_queue = self.is_small and len(self.used_devices) == 1 and not uses_callers_buffers
-        """The queue keeps its commands in order, so they need no wait lists."""
+        """If so, the queue keeps the commands in order, and they need no wait lists."""
         self.needs_no_host = len(self.used_devices) == 1 and not (
             self.parameters.reports.has_pivots
             or command_list.borrowed
             or any(isinstance(command, Transfer | Release | Wait) for command in commands)
         )
-        """Once it is enqueued, one device can finish it alone."""
+        """Whether one device can finish the job alone, once it is enqueued."""
 
         self.queue_names = [COMPUTE_QUEUES[0] if self.is_small else command.queue for command in commands]
         self.queues = [devices[c.device].queues[name] for c, name in zip(commands, self.queue_names, strict=True)]
@@ -106,7 +112,7 @@ class PreparedCommands:
         return isinstance(command, Download) or (isinstance(command, Compute) and command.c.buffer in borrowed)
 
     def fault(self, index: int, cause: BaseException) -> DeviceFaultError:
-        """Names the step that a failed command served."""
+        """The error for a failed command. It names the step that the command served."""
         command = self.commands[index]
         steps = (c.node for c in self.commands[index:] if isinstance(c, Compute) and c.device == command.device)
         if isinstance(command, Compute):

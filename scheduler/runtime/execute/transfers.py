@@ -4,13 +4,13 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
 
 from blasgraph.decompose.rect import Rect
-from blasgraph.scheduler.memory.commands import Download, Transfer, Triangle, Upload
+from blasgraph.scheduler.memory.commands import Download, Release, Transfer, Triangle, Upload
 from blasgraph.scheduler.runtime.execute.parameters import Values
 from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 from blasgraph.scheduler.runtime.execute.status import CommandStatus, StoppedError
@@ -19,33 +19,53 @@ from blasgraph.scheduler.runtime.storage import copies
 from blasgraph.scheduler.runtime.storage.chunks import cut_into_chunks
 from blasgraph.scheduler.runtime.storage.copies import Events, Rows
 from blasgraph.scheduler.runtime.storage.interface import Array, DeviceRows, Mask, Storage
+from blasgraph.scheduler.runtime.storage.pool import BufferPool
+from blasgraph.scheduler.runtime.storage.shared_tile import FEWEST_SHARED_BYTES
 from blasgraph.scheduler.runtime.storage.staging import Staging
 
 _UPLOADS_AHEAD = 2
-"""One runs while the next waits, so the link never idles."""
+"""So many direct uploads are enqueued at a time. One runs while the next waits, so the link never idles."""
+
+
+class TransferContext(NamedTuple):
+    """What a job's transfers work with."""
+
+    prepared: PreparedCommands
+    storages: Mapping[str, Storage]
+    queues: Sequence[cl.CommandQueue]
+    values: Values
+    status: CommandStatus
+    staging: Staging
+    pools: Sequence[BufferPool]
 
 
 class Transfers:
-    """A subclass says where staged data goes, and which threads copy it."""
+    """Issues a job's uploads and downloads. A subclass says where staged data goes, and which threads copy it."""
 
-    def __init__(
-        self,
-        prepared: PreparedCommands,
-        storages: Mapping[str, Storage],
-        queues: Sequence[cl.CommandQueue],
-        values: Values,
-        status: CommandStatus,
-        staging: Staging,
-    ) -> None:
-        self._prepared, self._storages, self._queues = prepared, storages, queues
-        self._values, self._status, self._staging = values, status, staging
-        self._commands = cast(Sequence[Transfer], prepared.commands)  # as far as this class looks at them
+    def __init__(self, context: TransferContext) -> None:
+        self._prepared, self._storages, self._queues, self._values, self._status, self._staging, self._pools = context
+        self._commands = cast(Sequence[Transfer], self._prepared.commands)  # as far as this class looks at them
         self._latest_uploads: defaultdict[int, deque[int]] = defaultdict(deque)
         self.staging_began: dict[int, float] = {}
         self.staging_ended: dict[int, float] = {}
         """The host's clock before it copied a staged upload, and after it copied a staged download."""
         self.on_device: dict[int, cl.CommandQueue] = {}
         """The transfers that never left a device, and the queues that they went through."""
+
+    def choose_shared_tiles(self) -> set[int]:
+        """The buffers to make `SharedTile`s: large tiles of CUDA arrays, unless the job keeps or releases them."""
+        command_list, chosen = self._prepared.command_list, set[int]()
+        if self._prepared.is_on_one_queue:  # it has no caller's array on a device
+            return chosen
+        for command in command_list.commands:
+            if isinstance(command, Upload | Download) and command.nbytes >= FEWEST_SHARED_BYTES:
+                array = self._storages[command.matrix].in_cuda(command.rect, isinstance(command, Download))
+                if array is not None and self._staging.cuda_mailboxes[command.device].serves(array.gpu):
+                    chosen.add(command.tile.buffer)
+        if chosen:
+            chosen -= {number for tiles in command_list.kept.values() for _, number in tiles}
+            chosen -= {command.buffer for command in command_list.commands if isinstance(command, Release)}
+        return chosen
 
     def issue(self, index: int) -> None:
         command = self._commands[index]
@@ -117,18 +137,19 @@ class Transfers:
         status.check()
         self.on_device[index] = queue
         status.started[index] = time.perf_counter()
-        status.events[index] = mailbox.carry(array, self._rows(command, command.rect), command.dtype, queue, up=up)
-        if up:
-            self.staging_began[index] = status.started[index]
+        rows = self._rows(command, command.rect)
+        if tile := self._pools[command.device].shared_tile(rows.buffer):
+            tile.copy(array, rows, command.dtype, up=up)
         else:
-            self.staging_ended[index] = time.perf_counter()
+            status.events[index] = mailbox.carry(array, rows, command.dtype, queue, up=up)
+        self.staging_began[index], self.staging_ended[index] = status.started[index], time.perf_counter()
         status.mark_issued(index)
         return True
 
     def _enqueue(
         self, index: int, rect: Rect, array: Array, wait_for: Events, users: list[cl.Event] | None = None
     ) -> None:
-        """One copy between host memory and a part of the tile. Its event joins the command's, and the `users`."""
+        """Enqueue one copy between host memory and a part of the tile. Its event is also appended to `users`."""
         command, queue, status = self._commands[index], self._queues[index], self._status
         device, rows = self._prepared.devices[command.device], self._rows(command, rect)
         up = isinstance(command, Upload)
