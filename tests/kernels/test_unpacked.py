@@ -69,7 +69,7 @@ def test_a_medium_step_is_one_launch(queue, kind):
 @pytest.mark.parametrize("vectors", [1, 16, 64])
 def test_a_thin_product_reads_the_matrix_once_and_in_place(on_h100, vectors):
     for m, n in (20000, vectors), (vectors, 20000):
-        grid = on_h100.grid(m, n, 20000, triangle=False, packed=False)
+        grid = on_h100.grids.product(m, n, 20000, triangle=False, packed=False)
         assert not on_h100.packs(m, n, 20000)
         assert grid.tiles == ceil_div(20000, grid.tiling.rows)
         assert grid.tiles * grid.slices >= 2 * on_h100.compute_units
@@ -83,6 +83,6 @@ def test_tiles_that_several_steps_read_are_packed(on_h100):
 
 def test_square_products_keep_most_compute_units_busy(on_h100):
     for n in range(400, 6000, 37):
-        grid = on_h100.grid(n, n, n, triangle=False, packed=False)
+        grid = on_h100.grids.product(n, n, n, triangle=False, packed=False)
         groups, units = grid.tiles * grid.slices, on_h100.compute_units
         assert groups / round_up(groups, units) > 0.5, n
