@@ -23,8 +23,8 @@ _DIAGONAL_ROWS: dict[str, int] = {"syrk": 256, "trmm": 1024, "trsm": 512, "potrf
 _SECONDS_PER_ROW = {"trsm": 0.2e-6, "potrf": 0.7e-6}
 """These kinds' leaves run one after the other, however few columns they have."""
 
-_PASSES = {"map": 2, "diagonal": 0, "add_diagonal": 0}
-"""Over a step's elements, where that is not one. A map reads at least one matrix, and writes another."""
+_PASSES = {"map": 2, "syrk": 0.5, "diagonal": 0, "add_diagonal": 0}
+"""How often a step passes over its elements, if not once. A map reads and writes, and a syrk writes only half."""
 
 _LINK_RAMP_BYTES = 4 * MiB
 """Each copy moves this much at half the link's rate. On an H100, that fits tiles of 40 to 400 MiB within a job."""
@@ -48,7 +48,7 @@ def launching_seconds(kind: Kind, rows: float) -> float:
 def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) -> float:
     m, n, k = shape
     flops = kind.flops(shape, dtype)
-    touched = m * n if flops else m * max(n, k) * _PASSES.get(kind.name, 1)
+    touched = m * (n if flops else max(n, k)) * _PASSES.get(kind.name, 1)
     arithmetic = flops * (1 + _DIAGONAL_ROWS.get(kind.name, 0) / max(1, m)) / device.rate(dtype)
     return arithmetic + m * _SECONDS_PER_ROW.get(kind.name, 0.0) + memory_seconds(device, touched * dtype.itemsize)
 
