@@ -1,8 +1,8 @@
 """CholeskyQR2: the QR factorisation of a tall matrix that stays on disk.
 
-One pass is G = AᵀA, R = chol(G), Q = A R⁻¹. It loses orthogonality with the square of A's condition number, and a
-second pass on Q restores it. blasgraph streams the memory-mapped files through the devices, so they may be larger
-than any memory.
+One pass is R₁ = chol(AᵀA), Q₁ = A R₁⁻¹. Q₁ is orthonormal only to within ε times the square of A's condition number,
+so a second pass factors Q₁ = Q₂ R₂, and then A = Q₂ (R₂ R₁). blasgraph streams the memory-mapped files through the
+devices, so they may be larger than any memory.
 
     python examples/cholesky_qr2.py --rows 4000000 --cols 1024 --folder /big/disk
 """
@@ -35,18 +35,17 @@ def write_test_matrix(path, rows, cols):
 def cholesky_qr2(scheduler, a, q):
     """Write the orthonormal factor to `q`, and return the upper triangular one."""
     a = bg.lazy.array(a)
-    first = bg.lazy.cholesky(a.T @ a, uplo="upper")
-    rough = bg.lazy.trsm(first, a, side="right", uplo="upper", out=q)
-    second = bg.lazy.cholesky(rough.T @ rough, uplo="upper")
-    orthonormal = bg.lazy.trsm(second, rough, side="right", uplo="upper", out=q)
+    r1 = bg.lazy.cholesky(a.T @ a, uplo="upper")
+    q1 = bg.lazy.trsm(r1, a, side="right", uplo="upper", out=q)
+    r2 = bg.lazy.cholesky(q1.T @ q1, uplo="upper")
+    q2 = bg.lazy.trsm(r2, q1, side="right", uplo="upper", out=q)
 
-    # As one job, it keeps on the devices as much of A and Q as fits there.
-    _, r = scheduler.run([orthonormal, second @ first])
+    _, r = scheduler.run([q2, r2 @ r1])  # one job, so as much of A and Q as fits stays on the devices
     return r
 
 
 def check(a, q, r):
-    """With NumPy, a batch at a time."""
+    """Check QᵀQ = I and Q R = A with NumPy, a batch of rows at a time."""
     gram, error, size = np.zeros_like(r), 0.0, 0.0
     for start in range(0, len(a), BATCH):
         a_batch, q_batch = a[start : start + BATCH], q[start : start + BATCH]

@@ -1,6 +1,7 @@
 """Principal components of a matrix that stays in an HDF5 file, with the scores written to a Zarr array.
 
-The file holds compressed 16-bit counts, as a detector would write them. It is read twice, and never loaded whole.
+The components V are the leading eigenvectors of XᵀX, and the scores are X V. The file holds X as compressed
+16-bit integers, as a detector would write them. It is read twice, and never loaded whole.
 
     python examples/components_of_a_file.py --rows 2000000 --cols 4096 --folder /scratch
 """
@@ -15,11 +16,12 @@ import zarr
 
 import blasgraph as bg
 
-COMPONENTS, BAND = 3, 1000
+COMPONENTS = 3
+BAND = 1000  # rows in a chunk of the file
 
 
-def record(file, rows, cols):
-    """A few patterns of random strength, and noise."""
+def write_test_data(file, rows, cols):
+    """Each row is a random mix of a few patterns, plus noise. The mean is zero, so X needs no centring."""
     rng = np.random.default_rng(0)
     patterns = rng.normal(0, 100, (COMPONENTS, cols))
     counts = file.create_dataset("counts", (rows, cols), "int16", chunks=(min(rows, BAND), cols), compression="lzf")
@@ -30,7 +32,7 @@ def record(file, rows, cols):
 
 
 def project(counts, scores):
-    """The data has a mean of zero. Returns the sum of squares along each component."""
+    """Write X V to `scores`, and return the sum of squares along each component."""
     gram = bg.syrk(counts, trans="T", uplo="lower")
     squares, directions = np.linalg.eigh(gram, UPLO="L")
     bg.gemm(counts, directions[:, -COMPONENTS:], out=scores)
@@ -45,7 +47,7 @@ def main():
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=options.folder) as folder, h5py.File(Path(folder, "data.h5"), "w") as file:
-        counts = record(file, options.rows, options.cols)
+        counts = write_test_data(file, options.rows, options.cols)
         scores = zarr.create_array(Path(folder, "scores.zarr"), shape=(options.rows, COMPONENTS), dtype="float64")
         squares = project(counts, scores)
         found = scores[...]

@@ -1,7 +1,7 @@
 """Least squares on a Dask cluster, for a tall matrix that no worker ever holds whole.
 
-The normal equations AᵀA x = Aᵀb take `syrk`, `gemm` and two `trsm`. Only the Cholesky factorisation of the small
-matrix AᵀA uses NumPy. For several machines, give `Client` the address of their scheduler instead.
+It solves the normal equations AᵀA x = Aᵀb: with AᵀA = L Lᵀ, x = L⁻ᵀ L⁻¹ Aᵀb. For several machines, give `Client` the
+address of their scheduler instead.
 
     python examples/dask_cluster.py --rows 2000000 --cols 4096 --chunk 16384 --workers 1 --devices gpu
 """
@@ -16,10 +16,10 @@ import blasgraph.dask as bgd
 
 
 def least_squares(a, b):
-    # Computed together, the two products share each chunk of A.
-    gram, projected = da.compute(bgd.syrk(a, trans="T", uplo="full"), bgd.gemm(a, b, trans_a="T"))
-    factor = np.linalg.cholesky(gram)
-    return bgd.trsm(factor, bgd.trsm(factor, projected, uplo="lower"), uplo="lower", trans="T").compute()
+    factor = bgd.cholesky(bgd.syrk(a, trans="T", uplo="lower"), uplo="lower")
+    y = bgd.trsm(factor, bgd.gemm(a, b, trans_a="T"), uplo="lower")
+    x = bgd.trsm(factor, y, uplo="lower", trans="T")
+    return x.compute()  # as one graph, so both products share each chunk of A
 
 
 def main():

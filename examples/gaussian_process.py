@@ -1,4 +1,6 @@
-"""Gaussian-process regression of the progress of diabetes, checked against scikit-learn. It needs that package.
+"""Gaussian-process regression of the progress of diabetes, checked against scikit-learn, which must be installed.
+
+With K = k(X, X) + noise I = L Lᵀ, the mean at a query q is k(X, q)ᵀ K⁻¹ y, and the variance is 1 - |L⁻¹ k(X, q)|².
 
 The 442 patients are those of Efron, Hastie, Johnstone and Tibshirani, "Least Angle Regression" (2004), whose data
 scikit-learn ships. The kernel matrix is built, factored and used on the devices, and never comes to the host.
@@ -38,9 +40,9 @@ def regress(x, y, queries, length_scale, noise):
     log_likelihood = -0.5 * (y @ weights) - np.log(factor.diagonal()).sum() - 0.5 * len(y) * np.log(2 * np.pi)
 
     cross = covariance(x, queries, length_scale)
-    explained = bg.trsm(factor, cross, uplo="lower")
-    deviation = bg.math.sqrt(1 - (explained**2).sum(axis=0))
-    return (weights @ cross).get(), deviation.get(), log_likelihood
+    mean = cross.T @ weights
+    variance = 1 - (bg.trsm(factor, cross, uplo="lower") ** 2).sum(axis=0)
+    return mean.get(), bg.math.sqrt(variance).get(), log_likelihood
 
 
 def check(results, x, y, queries, length_scale, noise):
@@ -48,7 +50,7 @@ def check(results, x, y, queries, length_scale, noise):
     wanted = *model.predict(queries, return_std=True), model.log_marginal_likelihood_value_
     worst = max(np.max(abs(ours - theirs)) / np.max(abs(theirs)) for ours, theirs in zip(results, wanted, strict=True))
     print(f"means, deviations and likelihood differ from scikit-learn's by {worst:.1e} at most")
-    assert worst < 16 * np.finfo(float).eps * (1 + len(x) / noise)  # the kernel's condition number is less
+    assert worst < 16 * np.finfo(float).eps * (1 + len(x) / noise)  # 1 + n / noise bounds K's condition number
 
 
 def main():
@@ -60,7 +62,8 @@ def main():
 
     with bg.Scheduler() as scheduler:
         features, targets = (standardised(scheduler.put(data)) for data in load_diabetes(return_X_y=True))
-        x, y, queries, truth = features[HELD_OUT:], targets[HELD_OUT:], features[:HELD_OUT], targets[:HELD_OUT].get()
+        x, y = features[HELD_OUT:], targets[HELD_OUT:]
+        queries, truth = features[:HELD_OUT], targets[:HELD_OUT].get()
         mean, _, log_likelihood = results = regress(x, y, queries, *settings)
         explained = 1 - np.mean((mean - truth) ** 2) / truth.var()
         print(f"log likelihood {log_likelihood:.1f}; R² is {explained:.2f} on {HELD_OUT} patients held out")

@@ -1,7 +1,7 @@
 """A stack of small matrices: the stationary distributions of many Markov chains at once.
 
-Each row of a high power of a transition matrix is that chain's stationary distribution. The powers come from repeated
-squaring, and the squares stay on the devices because they are one lazy job.
+Each row of a high power of a transition matrix is that chain's stationary distribution. The power comes from repeated
+squaring. All the squarings are one job, so their results stay on the devices.
 
     python examples/markov_chains.py --chains 100000 --states 32
 """

@@ -19,7 +19,7 @@ def polar_factor(scheduler, a):
     """The U of A = U H, with U orthogonal and H symmetric positive definite."""
     n, eps = len(a), np.finfo(a.dtype).eps
     x, identity = scheduler.put(a), scheduler.eye(n, a.dtype)
-    x /= x.norm()  # it converges from singular values below the square root of 3
+    x /= x.norm()  # the iteration needs all singular values below the square root of 3
     for number in range(1, MAX_PASSES + 1):
         gram = x.T @ x
         x = 1.5 * x - 0.5 * x @ gram
@@ -31,7 +31,7 @@ def polar_factor(scheduler, a):
 
 
 def check(a, u):
-    """With NumPy, on a few random vectors."""
+    """Check with NumPy, on a few random vectors, that U is orthogonal and UᵀA symmetric positive definite."""
     probes = np.random.default_rng(1).standard_normal((len(a), 8))
     stretched = u.T @ (a @ probes)
     orthogonality = np.linalg.norm(u.T @ (u @ probes) - probes) / np.linalg.norm(probes)

@@ -14,7 +14,7 @@ import blasgraph as bg
 
 
 def whiten(x):
-    """In place. `x` has one sample in each row."""
+    """X ← X U⁻¹, where UᵀU = XᵀX / n is the covariance. `x` has one sample in each row."""
     samples, features = x.shape
     x -= x.mean(dim=0)  # PyTorch only enqueues this; blasgraph waits for it
     factor = x.new_zeros(features, features)
@@ -37,7 +37,7 @@ def main():
     identity = torch.eye(options.features, dtype=x.dtype, device=device)
     error = float((x.T @ x / options.samples - identity).abs().max())
     print(f"on {device}, the covariance differs from the identity by {error:.1e}")
-    assert error < 10 * torch.finfo(x.dtype).eps * options.features**2  # the condition number grows with that square
+    assert error < 10 * torch.finfo(x.dtype).eps * options.features**2  # the condition number is about features²
 
 
 if __name__ == "__main__":
