@@ -20,14 +20,14 @@ _BYTES_PER_FLOP = 0.05
 _DIAGONAL_ROWS: dict[str, int] = {"syrk": 256, "trmm": 1024, "trsm": 512, "potrf": 1024}
 """A step on the diagonal runs at a GEMM's rate, as if it had this many more rows. So large ones lose least."""
 
-_SECONDS_PER_ROW = {"trsm": 0.2e-6, "potrf": 1.2e-6}
+_SECONDS_PER_ROW = {"trsm": 0.2e-6, "potrf": 0.7e-6}
 """These kinds' leaves run one after the other, however few columns they have."""
 
 _PASSES = {"map": 2, "diagonal": 0, "add_diagonal": 0}
 """Over a step's elements, where that is not one. A map reads at least one matrix, and writes another."""
 
-_LINK_RAMP_BYTES = 16 * MiB
-"""Each copy moves this much at half the link's rate. On an H100, that fits tiles of 16 to 240 MiB within a job."""
+_LINK_RAMP_BYTES = 4 * MiB
+"""Each copy moves this much at half the link's rate. On an H100, that fits tiles of 40 to 400 MiB within a job."""
 
 LARGEST_CHUNK_BYTES = 16 * MiB
 

@@ -44,14 +44,14 @@ class Parameters:
         self.reports = Reports(steps, command_list.commands, len(buffers) + len(self._symbols))
 
     def values(self, tiles: list[cl.Buffer], scalars: Scalars) -> Values:
-        """`tiles` are the first buffers. The job takes the others from the pools."""
+        """A job's first values. `tiles` are its resident buffers, and it takes the others from the pools later."""
         values: Values = tiles + [None] * (len(self._buffers) - len(tiles))
         for symbol, dtype in self._symbols:
             values.append(dtype.type(value_of(symbol, scalars)))
         return values
 
     def prepare(self, command: Command, device: Device) -> Enqueue:
-        """This builds the kernels that the command needs."""
+        """The function that enqueues the command. Its kernels are built now."""
         match command:
             case Compute():
                 launches = self._step_launches(command, device)
@@ -78,12 +78,13 @@ class Parameters:
         scratch = None if command.scratch is None else self._buffer(command.scratch)
         c_in = step.c_in and (self._block(command.c_in, step.c_in) if command.c_in else c)
         multiplier: Multiplier = kernels
-        if (report := self.reports.parameter(command)) and command.residue_levels:
-            multiplier = ResidueStep(_residues(device, step.dtype), command.residue_levels, report)
+        if accepted := self.reports.parameter(command, "accepted"):
+            multiplier = ResidueStep(_residues(device, step.dtype), command.residue_levels, accepted)
+        pivots = self.reports.parameter(command, "pivots")
         terms = step.expression.terms if step.expression else ()
         constants = [self._scalar(constant, step.dtype) for constant in step.constants]
         arguments = StepArguments(
-            inputs, c, c_in, alpha, beta, scratch, multiplier, report, terms, constants, step.stack
+            inputs, c, c_in, alpha, beta, scratch, multiplier, pivots, terms, constants, step.stack
         )
         return launches_for(step.kind, kernels, arguments)
 
