@@ -1,6 +1,18 @@
-"""Level-3 BLAS as task graphs, scheduled over every OpenCL device in the machine."""
+"""Level-3 BLAS as task graphs, scheduled over every OpenCL device in the machine.
 
-from blasgraph import lazy, math
+    import blasgraph as bg
+
+    c = bg.gemm(a, b)                   # NumPy arrays in and out
+    with bg.Scheduler() as scheduler:
+        x = scheduler.put(a)            # a Matrix, which stays on the devices
+        gram = (x.T @ x).get()
+
+`blasgraph.lazy` builds graphs of several calls, and `blasgraph.math` has elementwise functions. `blasgraph.blas` has
+SciPy's signatures, and `blasgraph.dask` takes dask arrays.
+"""
+
+from blasgraph import lazy
+from blasgraph import math as math  # not in __all__, or `from blasgraph import *` would hide Python's own
 from blasgraph.blocking import (
     cho_solve,
     cholesky,
@@ -51,7 +63,6 @@ __all__ = [
     "her2k",
     "herk",
     "lazy",
-    "math",
     "matmul",
     "placeholder",
     "plan",

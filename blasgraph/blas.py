@@ -271,9 +271,10 @@ def get_blas_funcs(
 def get_blas_funcs(
     names: Sequence[str], arrays: Sequence[_Array] = (), dtype: DTypeLike | None = None, ilp64: object = False
 ) -> _Function[...] | list[_Function[...]]:
-    """The functions such as "gemm" in the least precision that holds `arrays`, else `dtype`.
+    """The function for a name such as "gemm", or a list for a list, in the least precision that holds `arrays`.
 
-    Those of levels 1 and 2 come from SciPy, and `ilp64` matters only to them.
+    Without `arrays`, the precision is `dtype`. Functions of levels 1 and 2 come from SciPy, and `ilp64` matters only
+    to them.
     """
     if not isinstance(names, str):
         return [get_blas_funcs(name, arrays, dtype, ilp64) for name in names]

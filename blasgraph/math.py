@@ -1,7 +1,7 @@
 """Elementwise functions, with NumPy's broadcasting, promotion and rules for NaN.
 
-With an `Op` among the operands the result is an `Op`. Else, with a `Matrix`, the work is submitted and a `Matrix`
-comes back at once. Other operands are computed before the call returns, as by a blocking routine.
+With an `Op` among the operands, the result is an `Op`. Otherwise, with a `Matrix` among them, the work is submitted
+and a `Matrix` comes back at once. With only arrays, the call waits for the devices, as a blocking routine does.
 """
 
 from typing import Any
@@ -10,12 +10,10 @@ import numpy as np
 
 from blasgraph.frontend import maps
 from blasgraph.frontend.algebra import as_argument
-from blasgraph.frontend.binding import Binding
 from blasgraph.frontend.invocation import Value
 from blasgraph.frontend.matrix import Matrix
 from blasgraph.frontend.op import Op
-from blasgraph.frontend.scheduler import engine_for
-from blasgraph.frontend.submitting import hand_over
+from blasgraph.frontend.scheduler import run_blocking
 
 __all__ = ["exp", "log", "maximum", "minimum", "sqrt", "tanh"]
 
@@ -26,17 +24,17 @@ def exp(x: Any) -> Any:
 
 
 def log(x: Any) -> Any:
-    """The natural logarithm. That of a negative real is NaN."""
+    """The natural logarithm of each element. A negative element of a real matrix gives NaN."""
     return _apply("log", x)
 
 
 def sqrt(x: Any) -> Any:
-    """The square root. That of a negative real is NaN."""
+    """The square root of each element. A negative element of a real matrix gives NaN."""
     return _apply("sqrt", x)
 
 
 def tanh(x: Any) -> Any:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent of each element."""
     return _apply("tanh", x)
 
 
@@ -59,6 +57,4 @@ def _apply(operation: str, *operands: Any) -> Any:
         for operand in operands:
             if isinstance(operand, kind):
                 return operand._deliver(invocation)
-    op = Op(invocation)
-    engine = engine_for(op)
-    return hand_over(Binding(op, engine), None, engine.run)
+    return run_blocking(Op(invocation))

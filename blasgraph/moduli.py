@@ -9,7 +9,7 @@ MODULI = 256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199, 1
 
 
 def moduli_counts(dtype: np.dtype[Any]) -> range:
-    """How many of them a product may use.
+    """How many of the moduli a product may use.
 
     With the fewest, normally distributed factors come out about as accurately as from native arithmetic.
     Each further one divides the error by 15, and serves rows in which a few large terms stand out.
@@ -18,8 +18,8 @@ def moduli_counts(dtype: np.dtype[Any]) -> range:
 
 
 def guard_stride(dtype: np.dtype[Any], terms: int) -> int:
-    """The guard sums the magnitudes of one in this many terms, since any part of that sum is a lower bound of it.
+    """The accuracy guard sums one term of |A||B| in this many. It needs only a lower bound, which any part gives.
 
-    Single precision passes the guard with so much to spare that 4096 terms will do.
+    Single precision passes the guard with so much to spare that 4096 terms are enough.
     """
     return -(-terms // 4096) if dtype.char in "fF" else 1

@@ -165,6 +165,10 @@ def test_diagonals(scheduler, a):
     assert_array_equal(scheduler.eye(6).get(), np.eye(6), strict=True)
 
 
+def test_a_star_import_does_not_hide_pythons_math():
+    assert "math" not in bg.__all__
+
+
 def test_copies_are_not_aliases(whole, a):
     m = whole.put(a)
     copies = copy.copy(m), copy.deepcopy([m])[0], +m
@@ -308,6 +312,7 @@ def test_numpy_says_once_how_to_avoid_a_large_download(caplog):
         (lambda m: operator.imul(m, 1j), TypeError, "complex128"),
         (lambda m: operator.imatmul(m, 1j * np.eye(3)), TypeError, "complex128"),
         (lambda m: m[np.array([0, 1])], TypeError, "whole numbers and slices"),
+        (lambda m: m.get(out=lazy.gemm(m, np.eye(3))), TypeError, "out cannot be an Op"),
         (lambda m: m.sum(axis=2), ValueError, "axis 2"),
         (lambda m: m.sum(axis="rows"), TypeError, "axis"),
         (lambda m: m[:0].max(), ValueError, "no elements"),

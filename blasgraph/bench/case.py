@@ -56,7 +56,10 @@ class Case:
 
     @classmethod
     def of(cls, routine: str, dtype: Any, size: Size, **keywords: Any) -> Self:
-        """A square result takes its side from n, and a square `a` from the result. `uplo` is lower unless given."""
+        """The case for a size, of which it ignores the lengths that the routine's square matrices already fix.
+
+        A square result is n by n, and a square `a` fits the result. `uplo` is lower unless it is given.
+        """
         m, n, k = size
         if routine in (*UPDATES, "gemmt"):
             m = n

@@ -11,7 +11,7 @@ from blasgraph.bench.verify import Verdict, verify
 
 
 class CheckedCase:
-    """`out` must hold zeros, if it is given."""
+    """Makes the operands and the `op` of a case. If `out` is given, it must hold zeros."""
 
     def __init__(self, case: Case, out: Array | None = None) -> None:
         for name in "alpha", "beta":
@@ -33,5 +33,5 @@ class CheckedCase:
         self.op: Op = getattr(lazy, case.routine)(**self._inputs, **case.keywords, out=self._out)
 
     def verdict(self) -> Verdict:
-        """Once the op has run."""
+        """Check the result. The op must have run."""
         return verify(self._case, self._inputs, self._out, self._before)

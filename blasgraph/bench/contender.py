@@ -22,7 +22,7 @@ class Trial(NamedTuple):
     run: Callable[[], object]
     result: Callable[[], Array]
     reset: Callable[[], object] = lambda: None
-    """Comes before each run."""
+    """Called before each run, and not timed."""
     warm_up: Callable[[], object] | None = None
     """A cheaper stand-in for the first run."""
     note: str = ""
@@ -32,7 +32,7 @@ class Contender(Protocol):
     """A library that is timed: blasgraph, or one of its peers."""
 
     def trials(self, case: Case, setting: Setting, operands: Operands) -> Iterator[Trial]:
-        """The fastest of these counts. `operands` are ordinary arrays, and their `out` may be overwritten."""
+        """Ways to run the case, of which the fastest counts. `operands.out` may be overwritten."""
         ...
 
 
@@ -45,7 +45,7 @@ def host_trial(setting: Setting, operands: Operands, compute: Callable[[Array | 
 
 
 def blas_trial(setting: Setting, operands: Operands, in_place: bool, compute: Callable[[Array], object]) -> Trial:
-    """For a library that always writes into an array, which must hold b beforehand if it works `in_place`."""
+    """A trial for a library that always writes into a given array. If it works `in_place`, that array first gets b."""
 
     def fill(out: Array | None) -> Array:
         if out is None:

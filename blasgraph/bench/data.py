@@ -61,7 +61,7 @@ class RandomOperands:
 
 
 def _check_room(case: Case) -> None:
-    """Memory is handed out lazily, so that taking too much would get the process killed and not refused."""
+    """Refuse operands that exceed the host's memory. Allocating them would succeed, and filling them get us killed."""
     if hasattr(os, "sysconf"):
         installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         results = 2 if case.keywords.get("beta") else 1

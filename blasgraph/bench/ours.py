@@ -34,7 +34,7 @@ class Blasgraph:
                 yield host_trial(setting, operands, lambda out: routine(**operands.inputs, **case.keywords, out=out))
 
     def _put(self, label: str, array: Array) -> blasgraph.Matrix:
-        """The last case's matrix serves again if it has the same values."""
+        """The array as a Matrix. The previous case's Matrix is reused if it has the same values."""
         held = self._resident.get(label)
         if held is None or (held.shape, held.dtype) != (array.shape, array.dtype):
             self._resident[label] = self.scheduler.put(array)

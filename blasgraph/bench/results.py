@@ -53,7 +53,7 @@ class CaseResult:
         return [self.ours, *self.peers]
 
     def gflops(self, measurement: Measurement) -> float | None:
-        """A wrong result has no speed."""
+        """The rate, or None unless the result was right."""
         return self.flops / measurement.seconds / 1e9 if measurement.seconds and measurement.status == "ok" else None
 
     def outcome(self, measurement: Measurement) -> str:

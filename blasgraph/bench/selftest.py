@@ -20,7 +20,7 @@ class _Variant(NamedTuple):
     """Every flag is away from its default."""
 
 
-# The large ones, and their tiles, are past the size at which any device turns to its packed family.
+# The large variants, and their tiles, are large enough for every device to pack its factors.
 _VARIANTS = {
     "small": _Variant((37, 29, 21), 1, None, flipped=False),
     "small, split": _Variant((37, 29, 21), 2, 16, flipped=True),

@@ -33,7 +33,9 @@ _MOST_REPEATS = 2000
 
 
 class Timer:
-    """device: where CLBlast runs.
+    """Measures contenders, and checks their results.
+
+    device: where CLBlast runs.
     repeats: timed calls. By default, as many as fit in `seconds`: at least three, unless one alone takes longer.
     longest_numpy_call: NumPy is skipped where it would take more seconds than this.
     """
@@ -48,7 +50,7 @@ class Timer:
     ) -> None:
         self.repeats, self.seconds = repeats, seconds
         self.block_sizes: Sequence[int] = ()
-        """Those that cuBLASXt tries, if not the likely ones."""
+        """The block sizes for cuBLASXt to try. If empty, it tries `likely_block_sizes`."""
         self.ordinary = RandomOperands()
         self._peers: dict[Peer, Contender] = {}
         self._openers: dict[Peer, Callable[[], Contender]] = {
@@ -62,7 +64,7 @@ class Timer:
         }
 
     def compare(self, ours: Contender, case: Case, setting: Setting, peers: Sequence[Peer]) -> CaseResult:
-        """Peers that make no sense in the setting are left out."""
+        """Measure blasgraph and its peers on one case. Peers that cannot work in the setting are left out."""
         mine = self.measure("blasgraph", ours, case, setting)
         others = [self._measure_peer(peer, case, setting) for peer in peers if setting not in _NOT_FOR.get(peer, ())]
         return CaseResult(case.routine, case.dtype.name, case.size, setting, case.flops, mine, others)

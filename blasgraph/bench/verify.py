@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
 
 
 def verify(case: Case, inputs: Mapping[str, Array], result: Array, before: Array | None = None) -> Verdict:
-    """For the operands of `data.randomise`. `before` is what `out` held, and is needed when beta is not zero."""
+    """Check a result from the operands of `data.randomise`. If beta is not zero, `before` is what `out` held."""
     alpha, beta = case.keywords.get("alpha", 1), case.keywords.get("beta", 0)
     x = np.random.default_rng(0).choice([-1.0, 1.0], case.n).astype(np.result_type(case.dtype, np.float64))
     with np.errstate(all="ignore"):
@@ -51,7 +51,7 @@ class _Factor(NamedTuple):
     array: Array
     trans: str = "N"
     lower: bool | None = None
-    """Only this triangle is read."""
+    """If not None, only the lower or only the upper triangle is read."""
     mirror: str | None = None
     """The transposition that gives the other triangle."""
     unit: bool = False

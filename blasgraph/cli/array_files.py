@@ -4,8 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from blasgraph.cli.arrays import ArrayFile, NpyFile
+from blasgraph.cli.arrays import ArrayFile
 from blasgraph.cli.hdf5_files import Hdf5File, has_hdf5_signature
+from blasgraph.cli.npy_files import NpyFile
 from blasgraph.cli.zarr_files import ZarrFolder, is_zarr_folder
 
 _HDF5_NAME = re.compile(r"(.*?\.(?:h5|hdf5|hdf|he5))(?::(.*))?", re.IGNORECASE | re.DOTALL)
@@ -13,7 +14,7 @@ _ZARR_COLON = re.compile(r"(?<=\.zarr):/?", re.IGNORECASE)
 
 
 def array_file(path: Path) -> ArrayFile:
-    """A file that exists goes by what it holds, and a new one by its name."""
+    """The format of a file that exists is told by its contents, and that of a new one by its name."""
     text = path.as_posix()
     if os.path.isfile(path):  # noqa: PTH113  (it raises nothing, so a bad path is reported where it is opened)
         return Hdf5File(path, "") if has_hdf5_signature(path) else NpyFile(path)

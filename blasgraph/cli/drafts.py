@@ -25,4 +25,4 @@ def drafts(*outputs: Path | ArrayFile | None) -> Iterator[dict[Path, Path]]:
         made = [output.draft() if isinstance(output, ArrayFile) else draft_of(output) for output in outputs if output]
         yield dict(zip(wanted, map(stack.enter_context, made), strict=True))
         if wanted:
-            finish_despite_signals()  # "interrupted" would say that no file has changed
+            finish_despite_signals()  # the renaming starts now, and "interrupted" would claim that no file changed

@@ -19,7 +19,7 @@ _INDEX_BYTES, _SPARE_BYTES = 256, 2**16
 
 
 def has_hdf5_signature(path: Path) -> bool:
-    """It may follow a block of the user's, whose size is a power of two. MATLAB's files have one."""
+    """HDF5's signature is at the start, or after a header whose size is a power of two, as in MATLAB's files."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -46,10 +46,11 @@ class Hdf5File(ArrayFile):
 
     def load(self) -> Any:
         file = self._open()
-        if isinstance(found := file.get(self._name), self._h5py.Dataset):
-            return found
         names: list[str] = []
-        file.visititems(lambda name, item: names.append(name) if isinstance(item, self._h5py.Dataset) else None)
+        with self._following_links():
+            if isinstance(found := file.get(self._name), self._h5py.Dataset):
+                return found
+            file.visititems(lambda name, item: names.append(name) if isinstance(item, self._h5py.Dataset) else None)
         if len(names) == 1 and not self._parts:
             return file[names[0]]
         problem = f"has no dataset {self._name}" if self._parts else "needs the name of a dataset"
@@ -81,12 +82,20 @@ class Hdf5File(ArrayFile):
                 self._h5py.File(draft, "w").close()
             claim_room(draft, size)  # HDF5 gives back what it does not use
         with self._h5py.File(draft, "r+") as file:
-            group, name = self._parent(file), self._parts[-1]
-            if isinstance(group.get(name), self._h5py.Group):
-                raise ValueError(f"{self} is a group, and would lose what it holds; name a dataset")
+            with self._following_links():
+                group, name = self._parent(file), self._parts[-1]
+                if isinstance(group.get(name), self._h5py.Group):
+                    raise ValueError(f"{self} is a group, and would lose what it holds; name a dataset")
             if group.get(name, getlink=True) is not None:
                 del group[name]
             yield group.create_dataset(name, shape, dtype, chunks=chunks if all(shape) else None)
+
+    @contextmanager
+    def _following_links(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:  # h5py's error for a damaged group, or for links that form a loop
+            raise ValueError(f"{self.path} is damaged: {error}") from None
 
     def _parent(self, file: Any) -> Any:
         group = file
@@ -109,6 +118,7 @@ class Hdf5File(ArrayFile):
             raise ValueError(f"{self.path} is damaged: {error}") from None
 
     def _version(self) -> tuple[int, int, int] | None:
+        """The file's size, time and inode, by which a change to it shows. None if there is no file."""
         if not self.path.exists():
             return None
         status = self.path.stat()

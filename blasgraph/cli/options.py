@@ -10,14 +10,14 @@ from blasgraph.scheduler.planning.policies import POLICY_NAMES
 
 
 def choose(what: str, word: str, choices: Any) -> Any:
-    """One of a Literal's values, in any case."""
+    """The value of the Literal `choices` that `word` names, in upper or lower case."""
     if word.strip().lower() not in get_args(choices):
         raise ValueError(f"unknown {what} {word!r}; choose from {', '.join(get_args(choices))}")
     return word.strip().lower()
 
 
 def choose_several(what: str, words: str, choices: Any) -> list[Any]:
-    """From a comma-separated list, or "all"."""
+    """The values that a comma-separated list names. "all" names every one."""
     if words.lower() == "all":
         return list(get_args(choices))
     return list(dict.fromkeys(choose(what, word, choices) for word in words.split(",")))

@@ -59,7 +59,7 @@ class Request:
         return arrays
 
     def result(self, operands: Mapping[str, Any]) -> tuple[tuple[int, ...], DType]:
-        """Its shape and precision. Every argument is checked on the way."""
+        """The result's shape and precision. Every argument is checked on the way."""
         dtype = np.dtype(self.precision or promoted(*(operand.dtype for operand in operands.values())))
         unscaled = {name: value for name, value in self.keywords.items() if name not in ("alpha", "beta")}
         try:

@@ -22,7 +22,7 @@ from blasgraph.cli.output import WrongResultError, print_json, trace_totals
 from blasgraph.cli.request import Request
 from blasgraph.cli.streams import summary_of
 from blasgraph.decompose.view import DType
-from blasgraph.frontend.matrix import copy_op
+from blasgraph.frontend.copying import copy_op
 from blasgraph.frontend.scheduler import engine_of
 from blasgraph.scheduler.analysis.usage import usage_by_device
 from blasgraph.scheduler.drafts import blamed_on
@@ -104,7 +104,7 @@ def run(
 def _result_in(
     target: ArrayFile | None, drafted: dict[Path, Path], shape: tuple[int, ...], dtype: DType
 ) -> Iterator[Any]:
-    """A failure leaves nothing partly written here, since the job writes only a draft."""
+    """Gives the `out` of the job. Errors name the user's file, and never say "partly written": `out` is a draft."""
     if target is None:
         yield None
         return
@@ -159,7 +159,10 @@ def _compute(
 
 
 def _packs(scheduler: blasgraph.Scheduler, trace: blasgraph.Trace, index: int, dtype: DType) -> bool:
-    """Whether a device used its own family. Unless that can also read unpacked factors, small steps go direct."""
+    """Whether a device used its own kernel family, and not only the "direct" kernels that small steps get.
+
+    It did if any step packed its factors, or if the family can also read unpacked ones.
+    """
     footprint = engine_of(scheduler).devices.members[index].footprint(dtype)
 
     def packs(kind: str, node: Any) -> bool:

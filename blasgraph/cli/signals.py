@@ -15,6 +15,7 @@ def stop_on_signals() -> None:
 
 
 def finish_despite_signals() -> None:
+    """Ignore those signals from now on."""
     _ignored.update(_STOPPING)
 
 

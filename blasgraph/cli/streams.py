@@ -25,7 +25,7 @@ def guarded_streams() -> Iterator[None]:
 
 @contextmanager
 def summary_of(written: Collection[Path]) -> Iterator[None]:
-    """For what a command prints last. If it has written files, it has succeeded even if the printing fails."""
+    """Guards a command's last printing. A command that has written its files succeeds even if that printing fails."""
     try:
         yield
         sys.stdout.flush()

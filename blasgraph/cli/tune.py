@@ -48,7 +48,7 @@ def tune(
 
 
 def _check_cache() -> None:
-    """A search whose winners cannot be kept would be wasted."""
+    """Fail before the search if its results could not be saved."""
     trial = kernels.cache_directory() / "writable"
     try:
         kernels.write_atomically(trial, b"")

@@ -61,7 +61,7 @@ class ZarrFolder(ArrayFile):
 
     @contextmanager
     def created(self, draft: Path, shape: tuple[int, ...], dtype: DType) -> Iterator[Any]:
-        """It is in the format of the array that it replaces, or else of its group."""
+        """The new array has the Zarr format (2 or 3) of the array that it replaces, or else of its group."""
         models = [self._open(self.path)] if is_zarr_folder(self.path) else list(self._groups().values())
         version = models[0].metadata.zarr_format if models else None
         with blamed_on(self.path):
@@ -72,7 +72,7 @@ class ZarrFolder(ArrayFile):
         yield array
 
     def _groups(self) -> dict[Path, Any]:
-        """Those that it is in, the innermost first."""
+        """The groups that contain the array, the innermost first."""
         groups = {path: self._open(path) for path in takewhile(is_zarr_folder, self._target.parents)}
         for path, group in groups.items():
             if not isinstance(group, self._zarr.Group):

@@ -22,7 +22,7 @@ from blasgraph.frontend.sources import Form
 
 @dataclass(frozen=True)
 class ChunkCheck:
-    """Dask takes a chunk's type, shape and dtype on trust, so they can be checked only once it is computed."""
+    """Checks a computed chunk's type, shape and dtype. Dask takes what an array declares about them on trust."""
 
     name: str
     declared: DType
@@ -54,7 +54,7 @@ def as_dask_array(name: str, value: Any) -> da.Array:
 
 
 def placeholder_for(array: da.Array) -> Placeholder:
-    """Unlike `blasgraph.placeholder`, of any size: the limit on a side applies to chunks."""
+    """A placeholder of the array's shape. It may exceed the limit on a side, which here applies to each chunk."""
     return host_placeholder(Form(array.shape, array.dtype), pinned=False)
 
 
@@ -68,7 +68,7 @@ def common_cuts(arrays: Iterable[tuple[str, da.Array]]) -> dict[str, Lengths]:
 
 
 def cut_into(array: da.Array, grid: tuple[Lengths, ...], check: ChunkCheck) -> da.Array:
-    """Chunks are only ever sliced, never joined. They are checked first, since slices would hide a wrong shape."""
+    """The array with its chunks sliced to fit `grid`. They are checked first, since slices would hide a wrong shape."""
     if array.chunks == grid:
         return array
     checked = array.map_blocks(_checked_chunk, check, meta=array._meta)

@@ -19,7 +19,7 @@ from blasgraph.frontend.op import Op, invocation_of
 def gemm(
     a: Any, b: Any, *, trans_a: str = "N", trans_b: str = "N", alpha: complex = 1, beta: complex = 0, c: Any = None
 ) -> da.Array:
-    """alpha op(a) op(b) + beta c."""
+    """alpha op(a) op(b) + beta c, as a new dask array. See `blasgraph.gemm`; `c` is only read."""
     arrays = _as_arrays(c, a=a, b=b)
     op = _checked(partial(lazy.gemm, trans_a=trans_a, trans_b=trans_b, alpha=alpha, beta=beta), arrays)
     a_axes = _as_stored("mk", trans_a)
@@ -29,7 +29,10 @@ def gemm(
 
 
 def syrk(a: Any, *, uplo: str, trans: str = "N", alpha: complex = 1, beta: complex = 0, c: Any = None) -> da.Array:
-    """The `uplo` triangle of alpha op(a) op(a)ᵀ + beta c. The other is that of `c`, zero, or with "full" its mirror."""
+    """The `uplo` triangle of alpha op(a) op(a)ᵀ + beta c, as a new dask array. See `blasgraph.syrk`.
+
+    The other triangle comes from `c`, or without `c` is zero. With `uplo="full"` it mirrors the lower one.
+    """
     arrays = _as_arrays(c, a=a)
     op = _checked(partial(lazy.syrk, uplo=uplo, trans=trans, alpha=alpha, beta=beta), arrays)
     return _result(op, arrays, {"a": _as_stored("mk", trans), "c": "mm"})
@@ -46,7 +49,10 @@ def trsm(
     alpha: complex = 1,
     c: Any = None,
 ) -> da.Array:
-    """The x of op(a) x = alpha b, or of x op(a) = alpha b on the right side. `c` gives only precision and chunks."""
+    """The solution x of op(a) x = alpha b for a triangular `a`, as a new dask array. See `blasgraph.trsm`.
+
+    `c` is not read. It only sets the result's precision and chunks.
+    """
     arrays = _as_arrays(c, a=a, b=b)
     op = _checked(
         partial(lazy.trsm, uplo=uplo, side=side, trans=trans, unit_diagonal=unit_diagonal, alpha=alpha), arrays
@@ -56,7 +62,7 @@ def trsm(
 
 
 def cholesky(a: Any, *, uplo: str) -> da.Array:
-    """The L of a = L Lᴴ if `uplo` is "lower", or the U of a = Uᴴ U. The other triangle is not read, and is zero."""
+    """The Cholesky factor as a new dask array, with zeros in the other triangle. See `blasgraph.cholesky`."""
     arrays = _as_arrays(None, a=a)
     return _result(_checked(partial(lazy.cholesky, uplo=uplo), arrays), arrays, {"a": "mm", "c": "mm"})
 
@@ -92,7 +98,7 @@ def _result(op: Op, arrays: Mapping[str, da.Array], axes: Mapping[str, str]) -> 
     }
     sources = {name: array.name for name, array in aligned.items()}
     call = invocation_of(op)
-    # As text, since Dask 2025.1 gives a dict another token in each process.
+    # The token is made from text, since Dask 2025.1 gives a dict another token in each process.
     name = f"{call.name}-{tokenize(repr((call.formula.equations, call.scalars, op.dtype, grids, sources)))}"
     tasks = build_tasks(name, op, grids, sources, checks)
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=list(aligned.values()))

@@ -26,9 +26,10 @@ _ELEMENTS_PER_CORE = 1024**2
 
 @dataclass(frozen=True)
 class BlockStep:
-    """Returns the block that its step writes, as a new array. It changes no chunk, so Dask may run it again.
+    """A task's function. It returns the block that its step writes, as a new array.
 
-    On a GPU a step reads one C and writes another, so a chain of updates costs no copy of C on the host.
+    It changes no chunk, so Dask may run it again. On a GPU the step reads the old C from one array and writes the new
+    C to another, so a chain of updates costs no copy of C on the host.
     """
 
     step: Step
@@ -44,7 +45,7 @@ class BlockStep:
         shape, dtype, scheduler = self.step.c.rect.shape, self.step.dtype, current_scheduler()
         arrays = {name: chunk.reshape(len(chunk), -1) for name, chunk in chunks.items() if chunk is not None}
         cores = _cpu_cores(scheduler)
-        # A copy of C carries the other triangle over, and on a CPU it spares a second tile.
+        # Work in a copy of C if the other triangle must be kept; and on a CPU, where that saves a second tile.
         in_place = self._keeps_a_triangle or (cores > 0 and not self._writes_a_triangle)
         if in_place and "c_in" in arrays:
             result = np.array(arrays.pop("c_in"), dtype, order="C")
@@ -62,7 +63,7 @@ class BlockStep:
 
     @property
     def _keeps_a_triangle(self) -> bool:
-        """Not if it starts from another matrix, as Cholesky does. Then the other triangle is zero."""
+        """Whether C's other triangle must be kept. It is zero if the step starts from another matrix, as Cholesky."""
         return self._writes_a_triangle and self.step.c_in in (None, self.step.c)
 
     def _op(self, step: Step, arrays: Mapping[str, NDArray[Any]]) -> Op:
@@ -78,18 +79,18 @@ class BlockStep:
 
 @lru_cache(256)
 def _formula(arguments: tuple[str, ...], step: Step) -> Formula:
-    """Like steps share a formula, and with it a plan."""
+    """Cached, so that equal steps share a formula, and with it a plan."""
     return Formula(step.kind.name, arguments, (step,))
 
 
 def _cpu_cores(scheduler: Scheduler) -> int:
-    """Zero unless all its devices are CPUs."""
+    """The scheduler's cores if all its devices are CPUs, and else zero."""
     devices = engine_of(scheduler).devices.members
     return sum(device.compute_units for device in devices) * all(device.is_cpu for device in devices)
 
 
 def _pieces(step: Step, cores: int) -> Iterable[Step]:
-    """A CPU's packed factors count against the worker's memory, so it gets small pieces, each a job of its own."""
+    """Cut a step into small pieces for a CPU, whose packed factors count against the Dask worker's memory."""
     elements = _ELEMENTS_PER_CORE * cores
     side = max(math.isqrt(elements), elements // sorted(step.shape)[1])  # a thin piece may be long
     # C stays for the whole job, so a large C with shallow factors takes the fewest copies for its memory.

@@ -1,4 +1,7 @@
-"""The operators and reductions that a `Matrix` and an `Op` share. Each makes an invocation, which they deliver."""
+"""The operators and reductions that a `Matrix` and an `Op` share.
+
+Each builds an `Invocation` and passes it to `_deliver`. There a Matrix submits it, and an Op wraps it in a new Op.
+"""
 
 import numbers
 import warnings
@@ -27,13 +30,17 @@ def _operator(operation: str, *, reflected: bool = False) -> Callable[["Algebra"
     return operate
 
 
-def _reduction(operation: str, doc: str) -> Callable[..., Any]:
+def _reduction(operation: str, summary: str) -> Callable[..., Any]:
     def reduce(self: "Algebra", axis: Any = None, keepdims: bool = False, **from_numpy: Any) -> Any:
         if from_numpy:  # `numpy.sum(m)` calls `m.sum(axis=None, out=None)`, and has to give NumPy's own result
             return getattr(np.asarray(self), operation)(axis=axis, keepdims=keepdims, **from_numpy)
         return self._deliver(reductions.reduce(operation, self._value("the operand"), axis, keepdims))
 
-    reduce.__name__, reduce.__qualname__, reduce.__doc__ = operation, operation, doc
+    reduce.__name__ = reduce.__qualname__ = operation
+    reduce.__doc__ = (
+        f"{summary} `axis` and `keepdims` are NumPy's.\n\n"
+        "An Op gives an Op. A Matrix gives a Matrix at once; or, if no axis is left, waits and gives a NumPy scalar."
+    )
     return reduce
 
 
@@ -47,8 +54,8 @@ class Algebra(Sliceable):
 
     sum = _reduction("sum", "The sum along an axis, or of all elements.")
     mean = _reduction("mean", "The mean along an axis, or of all elements.")
-    max = _reduction("max", "The largest along an axis, or of all elements. NaN wins.")
-    min = _reduction("min", "The smallest along an axis, or of all elements. NaN wins.")
+    max = _reduction("max", "The largest along an axis, or of all elements; NaN if any is NaN.")
+    min = _reduction("min", "The smallest along an axis, or of all elements; NaN if any is NaN.")
 
     def __neg__(self) -> Any:
         return self._deliver(combine("negative", self))
@@ -60,11 +67,11 @@ class Algebra(Sliceable):
         return self._deliver(combine("absolute", self))
 
     def conj(self) -> Any:
-        """The complex conjugate. As in NumPy, that of a real one is itself."""
+        """The complex conjugate. As in NumPy, a real matrix is returned as it is, and not copied."""
         return self._deliver(combine("conjugate", self)) if self.dtype.kind == "c" else self
 
     def astype(self, dtype: DTypeLike) -> Any:
-        """A copy in one of the four precisions, made on the devices."""
+        """A copy in float32, float64, complex64 or complex128, made on the devices."""
         precision = exact_precision("dtype", dtype)
         if self.dtype.kind == "c" != precision.kind:
             warnings.warn(f"astype({precision}) discards the imaginary part", np.exceptions.ComplexWarning, 2)
@@ -85,16 +92,16 @@ class Algebra(Sliceable):
         return Value(self._as_operand(name))
 
     def _leaves_to(self, other: object) -> bool:
-        """Whether an operator between the two is the other's business."""
+        """Whether a binary operator should return NotImplemented, so that `other` computes it."""
         return False
 
     def _deliver(self, invocation: Invocation) -> Any:
-        """The result of an invocation that it is an operand of."""
+        """Turn an invocation that has this object as an operand into the result that the caller gets."""
         raise NotImplementedError
 
 
 def combine(operation: str, *operands: Any, dtype: np.dtype[Any] | None = None) -> Invocation:
-    """`operation` is NumPy's name for it. With a `dtype`, the result is converted to that."""
+    """The invocation for an operator, named as NumPy's ufunc is. With a `dtype`, the result is converted to that."""
     arguments = [as_argument("an operand", operand) for operand in operands]
     if operation != "matmul":
         return maps.apply(operation, arguments, dtype)
@@ -110,6 +117,7 @@ def combine(operation: str, *operands: Any, dtype: np.dtype[Any] | None = None) 
 
 
 def as_argument(name: str, value: Any) -> maps.Argument:
+    """A number, if the value is a scalar of any kind; else a `Value`."""
     if isinstance(value, Algebra):
         return value._value(name)
     value = as_number(name, value)

@@ -1,4 +1,8 @@
-"""Sorts a job's arrays into matrices, so that arrays which share memory are seen to."""
+"""Finds the arrays of a job that share memory, so that the graph orders the steps that use them.
+
+Overlapping slices of one array become rectangles of one matrix, and their dependencies follow as usual. Any other
+overlap is recorded as a pair of aliases, which the planner separates with copies and waits.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
@@ -17,19 +21,19 @@ class Grouping(NamedTuple):
     places: dict[Array, tuple[Storage, Rect]]
     """For each array, its matrix and where it lies in that."""
     aliases: list[tuple[Storage, Storage]]
-    """Pairs of matrices that overlap all the same, such as an array and its reverse."""
+    """Pairs of matrices that overlap but fit on no common grid, such as an array and its reverse."""
 
 
 def may_share_memory(arrays: Sequence[Array]) -> bool:
-    """A quick test, which spares most jobs the rest."""
+    """Whether any two arrays' ranges of addresses meet. This quick test spares most jobs `group_arrays`."""
     spans = sorted([(array.extent.low, array.extent.high) for array in arrays])
     return any([later[0] < earlier[1] for earlier, later in pairwise(spans)])  # noqa: C419  (faster than a generator)
 
 
 def group_arrays(arrays: Sequence[Array], written: Collection[object]) -> Grouping:
-    """Identical arrays are one matrix. Where one that is written overlaps others, they join it if they can."""
+    """Identical arrays become one matrix. So do a written array and those that overlap it, if they lie on one grid."""
     distinct: dict[object, Array] = {}
-    for array in sorted(arrays, key=lambda array: array not in written):  # those are sure to be writable
+    for array in sorted(arrays, key=lambda array: array not in written):  # of identical arrays, keep a writable one
         distinct.setdefault(_identity(array), array)
     conflicts = _conflicts(list(distinct.values()), written)
     places: dict[Array, tuple[Storage, Rect]] = {
@@ -46,7 +50,7 @@ def group_arrays(arrays: Sequence[Array], written: Collection[object]) -> Groupi
 
 
 def _is_exact(array: Array) -> bool:
-    """Whether its extent says where each element lies, and does not merely enclose them."""
+    """Whether the array's extent says where each element lies, and does not merely enclose them."""
     return array.extent.shape == array.layout.shape
 
 
@@ -69,6 +73,7 @@ def _conflicts(arrays: Sequence[Array], written: Collection[object]) -> dict[Arr
 
 
 def _connected(neighbours: dict[Array, list[Array]]) -> Iterator[list[Array]]:
+    """The connected components of the graph of overlaps."""
     seen: set[Array] = set()
     for first in neighbours:
         if first not in seen:

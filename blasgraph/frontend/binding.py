@@ -21,10 +21,12 @@ Ops = Op | Sequence[Op]
 
 
 class Binding(BoundProgram):
+    """A job as the engine takes it: the program of some ops, with the storages and scalars that it runs on."""
+
     has_placeholders = has_device_arrays = False
 
     def __init__(self, ops: Ops, engine: Engine | None) -> None:
-        """Without an engine it can only be planned, and may use any scheduler's matrices."""
+        """Without an engine the ops can only be planned, and may use any scheduler's matrices."""
         self._engine = engine
         self._is_list = isinstance(ops, list | tuple)
         self._targets = targets = list(map(invocation_of, ops)) if self._is_list else [invocation_of(ops)]  # type: ignore[arg-type]
@@ -102,6 +104,7 @@ class Binding(BoundProgram):
         return {target.operands[-1].source for target in self._targets}
 
     def _join_arrays(self, arrays: Sequence[StridedStorage]) -> None:
+        """Make the program again, with arrays that share memory as one matrix or as aliases."""
         places, aliases = group_arrays(arrays, {invocation.operands[-1].source for invocation in self.invocations})
 
         def moved(operand: Operand) -> Operand:

@@ -41,7 +41,7 @@ class _Trials:
     """
 
     def __init__(self, device: Device) -> None:
-        # Not in place, or there would be no copies to time.
+        # A CPU must not work in the host's arrays here, or there would be no copies to time.
         twin = Device(0, _undivided(device.handle), None, device.memory // 4, in_place=False)
         self.compute_units = twin.compute_units
         self._copied_rows = 512 if device.is_cpu else 16384
@@ -57,14 +57,14 @@ class _Trials:
         return 2 * side**3 / seconds / 1e12
 
     def link_gb_s(self) -> float:
-        """For tiles of a wider array, with both directions in use. One contiguous copy alone would be faster."""
+        """The link's rate as jobs see it: tiles of a wider array, in both directions at once. A lone copy is faster."""
         pinned = self.engine.allocate_pinned(128 * MiB).view(np.float32)
         pinned[:] = 0
         op = _thin_update(pinned.reshape(-1, _COPIED_COLS))
         return max(_rate_of_largest_transfers(self._trace(op)) for _ in range(3)) / 1e9
 
     def host_copy_gb_s(self) -> float:
-        """From end to end, in both directions together. The best run counts, since other programs only slow it."""
+        """The rate at which an ordinary array goes to the device and back. The best run counts: noise only slows it."""
         self.engine.pin_staging()
         ordinary = np.zeros((self._copied_rows, _COPIED_COLS), np.float32)
         op = _thin_update(ordinary)
@@ -75,7 +75,7 @@ class _Trials:
 
 
 def _undivided(handle: cl.Device) -> cl.Device:
-    """A few cores alone are faster than they will be beside the others, with whom they share caches and power."""
+    """The whole device of a sub-device. A few cores alone run faster than beside the rest, and would be overrated."""
     return _undivided(handle.parent_device) if handle.parent_device else handle
 
 
@@ -93,7 +93,7 @@ def _thin_update(c: NDArray[Any]) -> Op:
 
 
 def _rate_of_largest_transfers(trace: Trace) -> float:
-    """In bytes a second. The thin factors are left out, since their spans are mostly the host's work."""
+    """The median, in bytes a second. The thin factors are left out, since their spans are mostly the host's work."""
     largest = max(span.nbytes for span in trace.spans)
     return largest / statistics.median(_seconds(span) for span in trace.spans if span.nbytes == largest)
 

@@ -1,4 +1,4 @@
-"""Other libraries' arrays, judged by what they turn out to hold and not by what they declare."""
+"""Turns lists, frames, dask arrays and host tensors into NumPy arrays, and refuses those that would lose meaning."""
 
 import sys
 from collections import deque
@@ -22,7 +22,7 @@ def as_ndarray(name: str, value: object) -> NDArray[Any]:
 
 
 def as_number(name: str, value: Any) -> Any:
-    """The one element of a 0-d array or tensor, wherever that is. Anything else stays as it is."""
+    """The one element of a 0-d array or tensor, also on a GPU. Any other value is returned as it is."""
     if getattr(value, "ndim", None) != 0:
         return value
     if isinstance(value, np.ndarray | np.generic):
@@ -32,7 +32,7 @@ def as_number(name: str, value: Any) -> Any:
 
 
 def check_within_buffer(name: str, array: cl_array.Array) -> None:
-    """pyopencl takes any shape, strides and offset on trust. For a matrix or vector that has a buffer."""
+    """Refuse a matrix or vector that reaches outside its buffer. pyopencl takes shape, strides and offset on trust."""
     extent = Extent.of(None, array.offset, (*array.shape, 1)[:2], (*array.strides, 0)[:2], array.dtype.itemsize)
     size = cast(cl.Buffer, array.base_data).size
     if extent.low < 0 or extent.high > size:
@@ -43,7 +43,7 @@ def check_within_buffer(name: str, array: cl_array.Array) -> None:
 
 
 def _convert(name: str, value: Any, levels: int) -> NDArray[Any]:
-    """Looks into `levels` of nested lists. Any more make too many dimensions for an operand."""
+    """The items of nested lists are checked too, down to a depth of `levels`."""
     if hasattr(type(value), "__dask_graph__") and hasattr(type(value), "__array__"):
         value = value.compute()  # its own __array__ drops the chunks' masks
     if _is_from_pandas(value):
@@ -76,7 +76,7 @@ def _is_from_pandas(value: object) -> bool:
 
 
 def _pandas_values(name: str, value: Any) -> Any:
-    """By itself, pandas makes objects of unlike columns, and NaN of a missing value."""
+    """The values in their common dtype. Left to itself, pandas would give objects, and NaN for a missing value."""
     declared = list(value.dtypes) if value.ndim == 2 else [value.dtype]
     nullable = [hasattr(dtype, "numpy_dtype") for dtype in declared]
     if any(nullable) and (np.asarray(value.isna()) & nullable).any():

@@ -1,6 +1,6 @@
 """DLPack's capsules: reading another library's, and making one for memory of our own.
 
-A capsule that is read is never marked as consumed. So it owns the memory, and frees it when it is dropped.
+We never mark a capsule that we read as consumed. So it keeps the memory alive, and releases it when it is dropped.
 """
 
 import ctypes
@@ -52,18 +52,20 @@ class _VersionedTensor(ctypes.Structure):
 
 
 class Exported(NamedTuple):
+    """An array's memory, as its capsule describes it."""
+
     owner: object
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     """In bytes."""
     type: str
-    """NumPy's name for it, or "bfloat16"."""
+    """NumPy's name for the dtype, or "bfloat16"."""
     writable: bool
 
 
 def device_of(value: Any) -> tuple[int, int] | None:
-    """The type and number of the one device that an array is on, if it can tell."""
+    """The type and number of the one device that an array is on. None if it has no DLPack, or no one device."""
     if not hasattr(type(value), "__dlpack_device__"):
         return None
     try:
@@ -78,7 +80,7 @@ def export(name: str, value: Any, stream: int | None) -> Exported:
     try:
         try:
             capsule = value.__dlpack__(stream=stream, max_version=_VERSION)
-        except TypeError:  # it is from before DLPack had versions
+        except TypeError:  # the library is from before DLPack had versions
             capsule = value.__dlpack__(stream=stream)
     except BufferError as error:
         raise TypeError(f"{name} cannot be shared through DLPack: {error}") from error
@@ -101,7 +103,7 @@ def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 
 
 def array_over(memory: Exported) -> NDArray[Any]:
-    """It keeps the memory's owner alive."""
+    """A NumPy array over that memory, with no copy. The array keeps the memory's owner alive."""
     owner, address, shape, strides, type_name, writable = memory
     data, typestr = (address, not writable), np.dtype(type_name).str
     interface = {"data": data, "shape": shape, "strides": strides, "typestr": typestr, "version": 3}
@@ -109,9 +111,10 @@ def array_over(memory: Exported) -> NDArray[Any]:
 
 
 def capsule_of(array: NDArray[Any], device: tuple[int, int], max_version: Any, *, is_copy: bool = False) -> object:
-    """For an array whose address may be one on a GPU.
+    """A capsule for a NumPy array, relabelled as lying on `device`. The array's address may be one on a GPU.
 
-    NumPy makes it, and never touches the data. Its deleter is safe in any thread and at exit; one in Python is not.
+    NumPy makes the capsule and never touches the data. Its deleter is safe in any thread and at exit, which one
+    written in Python would not be.
     """
     capsule = array.__dlpack__(**({} if max_version is None else {"max_version": max_version}))
     tensor, versioned = _open(capsule)

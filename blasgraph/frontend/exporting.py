@@ -13,7 +13,7 @@ _HOST = dlpack.CPU, 0
 
 
 def dlpack_device(matrix: Operand) -> tuple[int, int]:
-    """The CUDA GPU that holds most of it; or the host, if CUDA knows none of its scheduler's devices."""
+    """The CUDA GPU that holds most of a Matrix; or the host, if CUDA knows none of its scheduler's devices."""
     handle = matrix.source
     assert isinstance(handle, ResidentHandle)
     gpus = {device: gpu for device in handle.engine.devices.members if not device.failure and (gpu := gpu_of(device))}
@@ -24,7 +24,7 @@ def dlpack_device(matrix: Operand) -> tuple[int, int]:
 
 
 def dlpack_copy(matrix: Operand, get: Callable[[Any], Any], max_version: Any, device: Any, copy: bool | None) -> object:
-    """`get` is the matrix's. The copy is complete on return, so the consumer's stream has nothing to wait for."""
+    """A capsule with a copy that `Matrix.get` makes. It is complete on return, so no stream has to wait for it."""
     if copy is False:
         raise BufferError("a Matrix is kept in tiles, and cannot be shared without a copy")
     kind, ordinal = dlpack_device(matrix) if device is None else map(int, device)
@@ -35,12 +35,14 @@ def dlpack_copy(matrix: Operand, get: Callable[[Any], Any], max_version: Any, de
 
 
 class _NewCudaArray:
+    """GPU memory of our own, which `Matrix.get` can fill as it would another library's tensor."""
+
     def __init__(self, ordinal: int, form: Form) -> None:
         self._device, (shape, dtype) = (dlpack.CUDA, ordinal), form
         memory = Allocation(gpu_at(ordinal), math.prod(shape) * dtype.itemsize)
         strides = dlpack.dense_strides(shape, dtype.itemsize)
         self.array = dlpack.array_over(dlpack.Exported(memory, memory.address, shape, strides, dtype.name, True))
-        """NumPy's description of it. The host must not touch the elements."""
+        """A NumPy array with the GPU's address. It only describes the memory: the host must not touch its elements."""
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device

@@ -45,7 +45,7 @@ def boolean(name: str, value: object) -> bool:
 
 
 def scalar(name: str, value: Any, dtype: DType, real: bool = False) -> complex:
-    """The value as the kernels will see it, rounded to the precision."""
+    """A scalar as the kernels will see it, rounded to `dtype`. With `real`, a complex one is refused."""
     if (type(value) is int and value in (0, 1)) or (type(value) is float and dtype.char in "dD"):
         return value
     value = as_number(name, value)

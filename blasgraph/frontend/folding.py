@@ -1,11 +1,13 @@
 """Rewrites a graph of ops so that it passes over memory less often. It is a pure function of the ops.
 
-- A map takes in the maps that compute its inputs: `exp(a - b) * c` is one kernel.
-- A product takes in a scalar or a conjugate on a factor: `(0.5 * a) @ b` is one gemm.
-- A map that only scales or transposes a product, and adds one more matrix, becomes that product.
+A map is an elementwise operation. An op can absorb the op that computes one of its operands, in three ways:
 
-An op is taken in only by its sole reader, so nothing is computed twice. Its operands are then read later than they
-would have been, so it is never moved past an op that has `out`.
+- A map absorbs a map: `exp(a - b) * c` is one kernel.
+- A product absorbs a map that scales or conjugates a factor: `(0.5 * a) @ b` is one gemm.
+- A map that scales a product, and adds one more matrix, absorbs the product: `2 * (a @ b).T - c` is one gemm.
+
+An op is absorbed only by its sole reader, so nothing is computed twice. Its operands are then read later than they
+would have been. So it is never moved past an op that has `out`, which might overwrite them.
 """
 
 from collections import Counter
@@ -28,7 +30,7 @@ Zero is left out too, since an alpha or beta of zero would hide NaN."""
 
 
 class _Multiple(NamedTuple):
-    """Of one of a map's inputs."""
+    """A coefficient times one of a map's inputs, or times its conjugate."""
 
     input: int
     coefficient: complex = 1
@@ -46,10 +48,12 @@ def fold(invocations: Sequence[Invocation], targets: Sequence[Invocation]) -> Se
 
 
 class _Graph:
+    """The folded graph so far. Invocations are added in order, and each absorbs what it can of the earlier ones."""
+
     def __init__(self, invocations: Sequence[Invocation], targets: Sequence[Invocation]) -> None:
         self.kept: dict[Invocation, None] = {}
         self._movable: dict[Source, Invocation] = {}
-        """By their results."""
+        """The invocations that a later one may still absorb, by their results."""
         self._uses = Counter(operand.source for invocation in invocations for operand in invocation.operands)
         self._uses.update(target.operands[-1].source for target in targets)
 
@@ -70,16 +74,16 @@ class _Graph:
             self._movable[invocation.operands[-1].source] = invocation
 
     def _rewrites(self, invocation: Invocation) -> Iterator[tuple[Invocation, Invocation]]:
-        """Each earlier invocation that it could take in, and what it would then be."""
+        """Pairs of an earlier invocation that `invocation` could absorb, and the one that would replace both."""
         target = invocation.operands[-1]
         if type(invocation) is MapInvocation:
             outer = invocation.map
-            sources = [  # what is broadcast would be computed again for each row or column
+            sources = [  # not a broadcast input, which would be computed again for each row or column
                 (position, earlier)
                 for position, operand in enumerate(outer.inputs)
                 if operand.form.shape == target.form.matrix_shape and (earlier := self._serves_only(operand))
             ]
-            for position, earlier in sources:  # first, so that a product sees all of a sum
+            for position, earlier in sources:  # maps come first, so that a product then meets the whole sum
                 if type(earlier) is MapInvocation and (merged := _merged(outer, position, earlier.map)):
                     yield earlier, MapInvocation(merged, target)
             for position, earlier in sources:
@@ -92,7 +96,7 @@ class _Graph:
                     yield earlier, simpler.invoke(target)
 
     def _serves_only(self, operand: Operand) -> Invocation | None:
-        """The invocation that computes it, if it has just this one reader. Being written counts as a use too."""
+        """The invocation that computes an operand, if the operand has two uses: that write, and this one read."""
         return self._movable.get(operand.source) if self._uses[operand.source] == 2 else None
 
 
@@ -103,7 +107,7 @@ def _merged(outer: Map, position: int, inner: Map) -> Map | None:
     scalars: list[complex] = []
 
     def add(map: Map, operands: Sequence[Operand | int]) -> int:
-        """In place of an operand, the position of the term that computes it. Returns that of the result."""
+        """Append a map's terms, and return the position of its result. An int operand is an earlier term's position."""
         places: list[int] = []
         for term in map.expression.terms:
             operation, own, dtype = term
@@ -129,7 +133,10 @@ def _merged(outer: Map, position: int, inner: Map) -> Map | None:
 
 
 def _with_plain_factors(product: Product, scaling: MapInvocation) -> Product | None:
-    """The product, reading what `scaling` reads in place of its result. In a syrk that is both factors."""
+    """The product with the map `scaling` moved into its alpha. None unless the map only scales or conjugates.
+
+    The map's result may be both factors, as in a syrk.
+    """
     multiples = _multiples(scaling.map)
     if not multiples or len(multiples) > 1 or scaling.map.expression.precision != product.dtype:
         return None
@@ -145,7 +152,7 @@ def _with_plain_factors(product: Product, scaling: MapInvocation) -> Product | N
 
 
 def _as_product(outer: Map, position: int, earlier: Invocation) -> Product | None:
-    """`outer` as one product, if its input at `position` is all of an earlier one's result."""
+    """The map `outer` as one product, if it can be. Its input at `position` must be all of the product `earlier`."""
     (rect, is_transposed), shape = outer.inputs[position].window, outer.inputs[position].form.shape
     product, multiples = Product.of(earlier), _multiples(outer)
     if not product or not multiples or rect != earlier.operands[-1].window.rect:
@@ -165,7 +172,7 @@ def _as_product(outer: Map, position: int, earlier: Invocation) -> Product | Non
 
 
 def _multiples(map: Map) -> list[_Multiple] | None:
-    """If the map is a sum of multiples of its inputs, each of them once, all in one precision."""
+    """The map as a sum of multiples of its inputs. None unless it is one, with each input once and one precision."""
     sums: list[list[_Multiple] | complex] = []
     for operation, operands, dtype in map.expression.terms:
         if dtype != map.expression.precision:

@@ -14,9 +14,13 @@ _serial_numbers = count()
 
 
 class Invocation:
+    """One call of a formula on some operands, of which the last is the output. An `Op` is its public face."""
+
     parents: Sequence["Invocation"] = ()
-    """Those whose results it uses."""
-    has_out = submitted = False
+    """The invocations whose results it uses."""
+    has_out = False
+    """It writes into an existing matrix, and not into a new result."""
+    submitted = False
 
     def __init__(
         self, name: str, formula: Formula, operands: Sequence[Operand], scalars: Mapping[str, complex], out: object
@@ -30,11 +34,12 @@ class Invocation:
         return Value(self.operands[-1], self)
 
     def after(self, values: Sequence["Value"]) -> Self:
+        """Record the invocations that compute these values as its parents."""
         self.parents = [value.parent for value in values if value.parent]
         return self
 
     def write_to(self, target: Operand, out: object) -> None:
-        """In place of a new result of the same form."""
+        """Make it write into `target`, in place of a new result of the same form."""
         self.operands, self.out, self.has_out = [*self.operands[:-1], target], out, True
 
     def check_reusable(self, name: str) -> None:
@@ -52,7 +57,10 @@ class Value(NamedTuple):
 
 
 def new_result(inputs: Sequence[Operand], form: Form, window: Window, zeroed: bool = False) -> Operand:
-    """One with no axes reaches the caller as a NumPy scalar. What is computed from it still follows the inputs."""
+    """A result that is yet to be made, of the type that ranks highest among the inputs'.
+
+    A result with no axes reaches the caller as a NumPy scalar, but hands that type on to ops that read it.
+    """
     result_type = inputs[0].result_type
     for operand in inputs:
         if operand.result_type.rank > result_type.rank:
@@ -61,7 +69,10 @@ def new_result(inputs: Sequence[Operand], form: Form, window: Window, zeroed: bo
 
 
 def bind_scalar(name: str, number: complex, scalars: dict[str, complex]) -> Scalar:
-    """Zero and one decide what is read, so they stay numbers. Other values are bound when the job runs."""
+    """A symbol for the number, whose value goes into `scalars`, so that one plan serves any value.
+
+    Zero and one stay numbers, because they decide which matrices are read.
+    """
     if number in (0, 1):
         return 1 if number else 0
     scalars[name] = number

@@ -1,6 +1,6 @@
 """What DLPack leaves to each library: its current device and stream, its lazy views, and how it allocates.
 
-None of them is imported here. An array of theirs can only exist if the caller has done that.
+No library is imported here. If the caller has an array of one, that library is in `sys.modules` already.
 """
 
 import sys
@@ -21,7 +21,7 @@ def refuse_gradients(name: str, value: object) -> None:
 
 
 class Library:
-    """Any that follows the array API standard, as seen from one of its arrays."""
+    """The library of one array, and that array's device. This base class relies only on the array API standard."""
 
     is_mutable = True
 
@@ -33,7 +33,7 @@ class Library:
         return self._namespace is not None
 
     def new_array(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> Any:
-        """C-ordered, on the array's device. Call it `as_the_caller`."""
+        """A new C-ordered array on that device. Call this within `as_the_caller()`."""
         assert self._namespace is not None
         namespace = self._namespace()
         make = namespace.zeros if zeroed else namespace.empty
@@ -44,11 +44,11 @@ class Library:
         return array, False, False
 
     def on_its_device(self) -> AbstractContextManager[object]:
-        """Libraries order an export behind the current stream of their current device, so that must be the array's."""
+        """Make the array's device current, since an export waits for the current stream of the current device."""
         return nullcontext()
 
     def as_the_caller(self) -> AbstractContextManager[object]:
-        """Also on the stream that was current for the caller. Allocators reuse memory in the order of that stream."""
+        """Make the device current, and the caller's stream too, since allocators reuse memory in a stream's order."""
         return self.on_its_device()
 
 

@@ -1,4 +1,4 @@
-"""Elementwise operations as invocations, with NumPy's broadcasting and promotion."""
+"""Elementwise operations, called maps, as invocations, with NumPy's broadcasting and promotion."""
 
 import numbers
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from blasgraph.frontend.precision import check_convertible, promoted
 from blasgraph.frontend.slicing import as_matrix, transposed
 from blasgraph.frontend.sources import Form
 
-INPUT_NAMES = "abdefghi"
+INPUT_NAMES = "abdefghi"  # "c" is the result
 SCALAR_NAMES = tuple(f"s{number}" for number in range(16))
 """A map has at most this many inputs and scalars, so that they fit in the arguments of any device's kernel."""
 
@@ -30,7 +30,7 @@ Argument = Value | complex | np.generic
 class Map(NamedTuple):
     expression: Expression
     inputs: tuple[Operand, ...]
-    """Each has two axes, which have the length of the result's or a length of one."""
+    """Each input has two axes. Each axis is as long as the result's, or of length one and broadcast."""
     scalars: tuple[complex, ...]
 
 
@@ -44,10 +44,10 @@ class MapInvocation(Invocation):
 
 
 def apply(operation: str, arguments: Sequence[Argument], dtype: DType | None = None) -> Invocation:
-    """With a `dtype`, the result is then converted to it."""
+    """One elementwise operation, named as NumPy's ufunc is. With a `dtype`, the result is then converted to that."""
     kinds: Any = tuple([each.operand.form if isinstance(each, Value) else type(each) for each in arguments])
     values = [each for each in arguments if isinstance(each, Value)]
-    if len(values) == 2 and values[0].operand[:3] == values[1].operand[:3]:  # read it once
+    if len(values) == 2 and values[0].operand[:3] == values[1].operand[:3]:  # `x * x` reads x once
         values.pop()
     expression, form, precision = _signature(operation, kinds, len(values), dtype)
     inputs = tuple([_aligned(value.operand, form) for value in values])
@@ -56,12 +56,12 @@ def apply(operation: str, arguments: Sequence[Argument], dtype: DType | None = N
 
 
 def converted(value: Value, dtype: DType) -> Invocation:
-    """A complex value that becomes real loses its imaginary part."""
+    """A copy in `dtype`. A complex value that becomes real loses its imaginary part."""
     return apply("real" if value.operand.form.dtype.kind == "c" != dtype.kind else "astype", [value], dtype)
 
 
 def assign(value: Value, target: Operand, out: object) -> Invocation:
-    """It broadcasts the value, and rounds it to the target's precision."""
+    """`target[...] = value`, which broadcasts the value and rounds it to the target's precision."""
     shape, room = value.operand.form.shape, target.form.shape
     if len(shape) > len(room) or any(own not in (1, side) for own, side in zip(shape[::-1], room[::-1], strict=False)):
         raise ValueError(f"a value of shape {shape} does not fit a slice of shape {room}")
@@ -72,7 +72,7 @@ def assign(value: Value, target: Operand, out: object) -> Invocation:
 
 
 def add_diagonal(square: Operand, addend: Argument) -> Invocation:
-    """In place."""
+    """Add a scalar or a vector to the diagonal, in place. The window of `square` must not be transposed."""
     if not isinstance(addend, Value):
         scalars = {SCALAR_NAMES[0]: flags.scalar("value", addend, square.form.dtype)}
         return Invocation("add_diagonal", _diagonal_formula(square.form, None), [square], scalars, None)
@@ -81,7 +81,7 @@ def add_diagonal(square: Operand, addend: Argument) -> Invocation:
 
 
 def _aligned(operand: Operand, result: Form) -> Operand:
-    """A vector is stored as a column, and NumPy broadcasts it as a row."""
+    """The operand with two axes. A vector is stored as a column, but beside a matrix NumPy takes it as a row."""
     is_row = operand.form.is_vector and len(result.shape) == 2
     return transposed(as_matrix(operand)) if is_row else as_matrix(operand)
 
@@ -90,7 +90,11 @@ def _aligned(operand: Operand, result: Form) -> Operand:
 def _signature(
     operation: str, kinds: tuple[Form | type, ...], inputs: int, wanted: DType | None
 ) -> tuple[Expression, Form, DType]:
-    """`kinds` has the form of each operand and the type of each scalar. With too few `inputs`, operands share one."""
+    """The expression of an operation, the form of its result, and the precision that it computes in.
+
+    `kinds` has the form of each operand and the type of each scalar. `inputs` counts the distinct operands, so it is
+    1 in `x * x`. `wanted` is a dtype to convert the result to.
+    """
     shapes = [kind.shape for kind in kinds if isinstance(kind, Form)]
     try:
         shape = np.broadcast_shapes(*shapes)
@@ -101,7 +105,7 @@ def _signature(
     for kind in kinds:
         name = "input" if isinstance(kind, Form) else "scalar"
         number = min(sum(leaf.operation == name for leaf in leaves), inputs - 1)
-        # The host converts integers on their way. All else is converted on the device.
+        # Integers are converted on their way to the device. Floats keep their precision until the kernel widens them.
         own = promoted(kind.dtype) if isinstance(kind, Form) and kind.dtype.kind in "fc" else precision
         leaves.append(Term(name, (number,), own))
     dtype = np.finfo(precision).dtype if operation in ("absolute", "real") else precision

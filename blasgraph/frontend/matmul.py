@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import pyopencl.array as cl_array
 
 from blasgraph.decompose import equations
 from blasgraph.decompose.equations import Equations
@@ -146,6 +147,7 @@ def _factor(name: str, value: Any, leading: Axes) -> _Factor:
 
 
 def _earlier_result(name: str, op: StackOp, leading: Axes) -> Op:
+    """Another matmul's result as the tall matrix that it is computed as."""
     invocation = invocation_of(op)
     rows, cols = invocation.operands[-1].form.shape
     if len(op.shape) < 3 or (math.prod(leading) * op.shape[-2], op.shape[-1]) != (rows, cols):
@@ -154,6 +156,8 @@ def _earlier_result(name: str, op: StackOp, leading: Axes) -> Op:
 
 
 def _as_stack(name: str, value: Any) -> Any:
+    if isinstance(value, cl_array.Array):
+        raise ValueError(f"{name} is a pyopencl array of shape {value.shape}, and those may have two axes at most")
     stack = cuda_view(name, value) or as_ndarray(name, value)
     check_convertible(name, stack.dtype)
     return stack
@@ -185,7 +189,8 @@ def _output(out: Any, shape: Axes) -> Operand:
     array = out if isinstance(out, np.ndarray) else tensor_as_output(out)
     if array is None:
         kinds = "a NumPy array, a tensor, or an HDF5 or Zarr array"
-        raise TypeError(f"out must be {kinds} for a result of shape {shape}, not {type(out).__name__}")
+        given = "an Op" if isinstance(out, Op) else type(out).__name__
+        raise TypeError(f"out must be {kinds} for a result of shape {shape}, not {given}")
     stack = _as_stack("out", array)
     if isinstance(stack, CudaView):
         steps = iter([stride for length, stride in zip(stack.shape, stack.strides, strict=True) if length != 1])
@@ -214,7 +219,7 @@ class _Ready(OperandSource):
 
 
 class _Reshaped(ResultType):
-    """A new tall matrix of another type, which the caller gets as a stack."""
+    """A new result that is made as a tall matrix of the type `like`, and handed to the caller in `shape`."""
 
     def __init__(self, like: ResultType, shape: Axes) -> None:
         self._like, self._shape, self.rank = like, shape, like.rank

@@ -9,16 +9,17 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from blasgraph.decompose.program import Formula, Layout, Window
+from blasgraph.decompose.program import Layout, Window
 from blasgraph.decompose.view import DType
 from blasgraph.frontend import maps, reductions, routines
 from blasgraph.frontend.algebra import Algebra, as_argument, combine
 from blasgraph.frontend.binding import Binding
 from blasgraph.frontend.conversion import as_ndarray
+from blasgraph.frontend.copying import Fetch, copy_op
 from blasgraph.frontend.exporting import dlpack_copy, dlpack_device
 from blasgraph.frontend.invocation import Invocation
 from blasgraph.frontend.op import Op, make_op
-from blasgraph.frontend.operands import Operand, as_operand, as_output, whole
+from blasgraph.frontend.operands import Operand, as_output, whole
 from blasgraph.frontend.precision import exact_precision
 from blasgraph.frontend.slicing import as_matrix, transposed
 from blasgraph.frontend.sources import Form, ResidentHandle, ResultType, computed_layout
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 _QUIET_DOWNLOAD_BYTES = 64 * MiB
 _advised: weakref.WeakSet[Engine] = weakref.WeakSet()
+"""The engines that have logged the advice about large downloads."""
 
 
 def _in_place(operation: str) -> Callable[["Matrix", Any], "Matrix"]:
@@ -58,6 +60,10 @@ class Matrix(Algebra):
 
     It comes from `Scheduler.put`, `zeros` or `eye`, or from a routine or an operator that has a Matrix operand. `T`,
     slices, rows and columns are views. Everything that reads or writes it takes its turn among the scheduler's jobs.
+
+    `@`, `+`, `-`, `*`, `/`, `**`, `abs` and the reductions follow NumPy. Each submits a job and returns a Matrix at
+    once, and `+=` and its like write in place. `get()` brings the values to the host. An operator between a Matrix and
+    a NumPy array downloads the Matrix and gives a NumPy array, so `put` the array first to stay on the devices.
     """
 
     _INDICES = "whole numbers and slices, such as m[2, 3:]"
@@ -87,7 +93,7 @@ class Matrix(Algebra):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target, _ = self._select(key)
-        if isinstance(value, Matrix) and value._operand[:3] == target._operand[:3]:  # as `m[0] += 1` ends
+        if isinstance(value, Matrix) and value._operand[:3] == target._operand[:3]:  # `m[0] += 1` ends with this
             return
         if isinstance(value, Algebra) and (value.shape, value.dtype) != (target.shape, target.dtype):
             self._run(Op(maps.assign(value._value("the value"), target._operand, target)))
@@ -105,6 +111,7 @@ class Matrix(Algebra):
         self._run(copy_op("the value", value, target))
 
     def copy(self) -> "Matrix":
+        """A new Matrix with the same values, made on the devices."""
         duplicate: Matrix = self._run(copy_op("the matrix", self, None))
         return duplicate
 
@@ -115,7 +122,9 @@ class Matrix(Algebra):
         return self.copy()
 
     def get(self, out: Any = None) -> Any:
-        """Its values in a new C-ordered array, or in `out`, which may also be a tensor or a dataset."""
+        """Wait for the values, and return them in a new NumPy array, or in `out`: an array, a tensor or a dataset."""
+        if isinstance(out, Op):
+            raise TypeError("out cannot be an Op, which holds no values; pass an array")
         operand = self._as_operand("the matrix")
         array = np.empty(self.shape, self.dtype) if out is None else out
         target = as_output(array)
@@ -127,7 +136,7 @@ class Matrix(Algebra):
         if not isinstance(array, np.ndarray):
             self._run(make_op(routines.COPY, (self,), array, precision=exact_precision("out", dtype)))
         elif array.size:
-            self._handle.engine.run(_Fetch(operand, target, array))
+            self._handle.engine.run(Fetch(operand, target, array))
         return array
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -157,7 +166,7 @@ class Matrix(Algebra):
         return self._on_the_host(reductions.diagonal(self._leading_square()._value("the matrix")))
 
     def add_diagonal(self, value: Any) -> None:
-        """Adds a scalar or a vector to the main diagonal, in place."""
+        """Add a scalar or a vector to the main diagonal, in place."""
         square = self._leading_square()
         if square._operand.window.transposed:  # the step needs C as it is stored, and both have the same diagonal
             square = square.T
@@ -205,7 +214,10 @@ class Matrix(Algebra):
         return self._view(column.window, Form(column.form.shape[:1], self.dtype)), len(singles) == subject.ndim
 
     def _leaves_to(self, other: object) -> bool:
-        """An op makes an op of the two. NumPy's arrays, and those that act like them on the host, download it."""
+        """Operators are left to an `Op`, which gives an op, and to NumPy-like host arrays, which download the Matrix.
+
+        Both define `__array_ufunc__`. So does CuPy, but its arrays should be read on their GPU.
+        """
         return hasattr(type(other), "__array_ufunc__") and not hasattr(type(other), "__cuda_array_interface__")
 
     def _deliver(self, invocation: Invocation) -> Any:
@@ -216,7 +228,10 @@ class Matrix(Algebra):
         return cast(Matrix, result)._write(invocation)
 
     def _write(self, invocation: Invocation) -> Self:
-        """It returns at once, unless the job reads a caller's array: the caller could then change that too soon."""
+        """Submit the invocation with this Matrix as its output, and return at once.
+
+        If the job reads a caller's array, wait for it instead, since the caller may change that array next.
+        """
         engine, operand = self._handle.engine, self._operand
         invocation.write_to(operand, self)
         binding = Binding(Op(invocation), engine)
@@ -234,6 +249,8 @@ class Matrix(Algebra):
 
 
 class MatrixResult(ResultType):
+    """A new result is a `Matrix` of this engine."""
+
     rank = 1
 
     def __init__(self, engine: Engine) -> None:
@@ -247,38 +264,12 @@ class MatrixResult(ResultType):
         return resident, Matrix(ResidentHandle(self.engine, resident), whole(form), form)
 
 
-class _Fetch(Binding):
-    """A job that brings the host's copy of a resident window up to date, and then copies that into an array."""
-
-    _FORMULA = Formula("get", ("a", "c"), (), fetches=True)
-
-    def __init__(self, source: Operand, target: Operand, array: NDArray[Any]) -> None:
-        assert isinstance(source.source, ResidentHandle)
-        self._resident, self._window, self._array = source.source.storage(), source.window, array
-        super().__init__(Op(Invocation("get", self._FORMULA, (source, target), {}, array)), source.source.engine)
-
-    def finish(self) -> object:
-        values = self._resident.array[self._window.rect.slices]
-        np.copyto(self._array, (values.T if self._window.transposed else values).reshape(self._array.shape))
-        return self._array
-
-
 def _is_whole_number(index: object) -> bool:
     return hasattr(index, "__index__") and type(index) is not bool and not getattr(index, "ndim", 0)
 
 
 def new_matrix(engine: Engine, form: Form, values: NDArray[Any] | None) -> Matrix:
-    """It takes over `values`, a C-ordered 2-D array. Without them it is all zeros."""
+    """A Matrix that owns `values`, a C-ordered 2-D array, from now on. Without `values` it is all zeros."""
     engine.check_usable()
     resident = engine.residents.new(Layout(form.matrix_shape, form.dtype, "stored"), values)
     return Matrix(ResidentHandle(engine, resident), whole(form), form)
-
-
-def copy_op(name: str, source: Any, out: Any) -> Op:
-    """An op that copies any operand into a new result, or into `out`, rounding it as NumPy's assignment would."""
-    shape, dtype = as_operand(name, source).form
-    if out is not None and shape != out.shape:
-        raise ValueError(f"{name} has shape {shape}, and does not fit a slice of shape {out.shape}")
-    if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
-        raise TypeError(f"{name} is {dtype}, and does not fit a Matrix of {out.dtype}")
-    return make_op(routines.COPY, (source,), out, precision=None if out is None else out.dtype)

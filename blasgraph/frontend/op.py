@@ -18,7 +18,8 @@ from blasgraph.frontend.sources import Form
 class Op(Algebra):
     """What the routines of `blasgraph.lazy` return. Submit it to a scheduler, or use it as an operand of another.
 
-    Operators, reductions, `T` and slices give further ops.
+    Operators, reductions, `T` and slices give further ops. An op holds no values: `Scheduler.run(op)` computes them,
+    each time anew.
     """
 
     __array_ufunc__ = None  # so NumPy leaves `array + op` to the op
@@ -30,6 +31,7 @@ class Op(Algebra):
 
     @property
     def dtype(self) -> DType:
+        """The precision of the result."""
         return self._operand.form.dtype.newbyteorder("=")
 
     def __repr__(self) -> str:
@@ -86,7 +88,11 @@ def make_op(
     beta: object = 0,
     precision: DType | None = None,
 ) -> Op:
-    """`options` are the routine's flags. With `precision`, the caller has checked the casts itself."""
+    """Check a call of a routine, and make its op.
+
+    `options` are the routine's flags, as its rule takes them. A caller that gives the `precision` must have checked
+    that the inputs can be cast to it.
+    """
     operands = list(map(as_operand, routine.inputs, inputs))
     if type(out) is _View:
         raise TypeError("out cannot be a view of an op, or come from lazy.array; pass the array or Matrix itself")

@@ -1,4 +1,4 @@
-"""Everything that can be an operand, reduced to one form: a window on some source."""
+"""Turns each kind of array that a caller may pass into an `Operand`: a window on the matrix that holds its data."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -26,10 +26,11 @@ Source = Storage | ResidentHandle | AbsentMatrix | NewResult
 
 class Operand(NamedTuple):
     source: Source
+    """The row-major matrix that holds the data, or will."""
     window: Window
     form: Form
     result_type: ResultType = NUMPY_RESULT
-    """What it would have results computed from it be."""
+    """The kind of object that it asks a new result to be."""
 
 
 class OperandSource:
@@ -42,7 +43,7 @@ class OperandSource:
 
 
 class PyOpenCLResult(ResultType):
-    """An array in the context of the operand `like`."""
+    """A new result is a pyopencl array, in the context of the operand `like`."""
 
     rank = 2
 
@@ -116,7 +117,7 @@ def check_dimensions(name: str, shape: tuple[int, ...]) -> None:
 
 @lru_cache(256)
 def _describe(name: str, shape: tuple[int, ...], strides: Sequence[int], dtype: DType) -> tuple[Window, Form]:
-    """Storage is row-major, so a column-major array is the transpose of its storage."""
+    """Check an array, and give its window and form. Storage is row-major, so a column-major array is transposed."""
     check_convertible(name, dtype)
     check_dimensions(name, shape)
     form = Form(shape, dtype)

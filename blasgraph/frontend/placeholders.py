@@ -58,11 +58,12 @@ class _ResidentResult(ResultType):
 
 
 def placeholder(
-    shape: int | tuple[int, ...], dtype: DTypeLike = "float64", *, pinned: bool = False, resident: bool = False
+    shape: int | tuple[int, ...], dtype: DTypeLike = "float64", pinned: bool = False, resident: bool = False
 ) -> Placeholder:
     """Stands in for a C-ordered host array, ordinary or `pinned`, in an op that is only to be planned.
 
     A `resident` one stands in for a `Matrix` that earlier jobs have spread evenly over the devices.
+    Pass a placeholder to the routines of `blasgraph.lazy`, or to `lazy.array` for operators.
     """
     form = Form(check_shape(shape), np.dtype(dtype))
     check_dimensions("shape", form.shape)

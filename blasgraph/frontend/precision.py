@@ -18,7 +18,7 @@ def check_convertible(name: str, dtype: DType) -> None:
 
 
 def exact_precision(name: str, dtype: Any) -> DType:
-    """One of the four, in the machine's byte order."""
+    """`dtype` in the machine's byte order. It must be one of the four precisions."""
     try:
         return _PRECISIONS[np.dtype(dtype).char]
     except (TypeError, KeyError):
@@ -26,6 +26,7 @@ def exact_precision(name: str, dtype: Any) -> DType:
 
 
 def promoted(*dtypes: DType) -> DType:
+    """NumPy's common type, except that float16 gives float32, and integers and bools give float64."""
     common = np.result_type(*dtypes)
     return _PRECISIONS.get(common.char, _PRECISIONS["f" if common.char == "e" else "d"])
 

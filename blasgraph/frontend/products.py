@@ -19,7 +19,7 @@ from blasgraph.scheduler.runtime.storage.host import HostArray
 
 class Factor(NamedTuple):
     operand: Operand
-    """With two axes."""
+    """It has two axes, even if the caller's is a vector."""
     conjugated: bool = False
 
     @property
@@ -39,10 +39,11 @@ class Product(NamedTuple):
 
     @classmethod
     def of(cls, invocation: Invocation) -> "Product | None":
-        """None unless it fills a new result with one product of general matrices."""
+        """The invocation as a `Product`. None unless it fills a new result with one product of general matrices."""
         if invocation.has_out or not invocation.formula.equations:
             return None
         step, *rest = invocation.formula.equations
+        # A general C needs no further step. A triangle must be followed by the one step that mirrors it.
         is_filled = [later.kind.multiplies for later in rest] == ([] if step.c.structure == "general" else [False])
         if not (step.kind.multiplies and is_filled) or any(view.structure != "general" for view in step.inputs):
             return None
@@ -60,7 +61,7 @@ class Product(NamedTuple):
 
     @property
     def structure(self) -> Structure:
-        """A matrix times its own transpose takes half the flops: one triangle is computed, and then mirrored."""
+        """The symmetry of the result. A matrix times its own transpose has one, and needs only a triangle's flops."""
         a, b = self.a.operand, self.b.operand
         if self.addend or a.form.shape[0] < 2 or a.window != transposed(b).window or not _have_one_source(a, b):
             return "general"
@@ -92,7 +93,7 @@ def multiply(left: Value, right: Value) -> Invocation:
 
 
 def _widened(value: Value, dtype: DType) -> Value:
-    """An array is converted on its way to a device. What is there already must not go back for that."""
+    """The value, converted to `dtype` by a map. A NumPy array needs none, since it is converted as it is uploaded."""
     if value.operand.form.dtype == dtype or isinstance(value.operand.source, HostArray):
         return value
     return maps.converted(value, dtype).result

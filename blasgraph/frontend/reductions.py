@@ -59,6 +59,7 @@ def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 def _of_each_row(operation: str, rows: Value, form: Form) -> Invocation:
+    """Reduce each row to one element. The result may have the form of a vector, a row, a column or a scalar."""
     formula = _reduction(operation, rows.operand.form.matrix_shape, form.matrix_shape, form.dtype)
     operands = [rows.operand, new_result([rows.operand], form, whole(form))]
     return Invocation(operation, formula, operands, {}, None).after([rows])

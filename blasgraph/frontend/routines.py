@@ -33,7 +33,10 @@ def _triangular(kind: Kind, call: Arguments, lower: bool, left: bool, trans: str
 
 
 def _from_the_left(call: Arguments, a: View, left: bool) -> tuple[View, View, View]:
-    """A, B and C of the left-side equation. The right side's C = B A is Cᵀ = Aᵀ Bᵀ, and a row's transpose a column."""
+    """The views A, B and C of an equation C = A B.
+
+    A call from the right, C = B A, becomes Cᵀ = Aᵀ Bᵀ. A vector is stored as a column, so it is transposed already.
+    """
     b, vector = call.matrix_or_column("b"), call.forms["b"].is_vector
     c = call.result(*b.shape, vector=vector)
     if not left:

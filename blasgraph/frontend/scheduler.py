@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 from blasgraph.frontend import flags
 from blasgraph.frontend.binding import Binding, Ops
 from blasgraph.frontend.calibration import calibrate
-from blasgraph.frontend.matrix import Matrix, MatrixResult, copy_op, new_matrix
+from blasgraph.frontend.copying import copy_op
+from blasgraph.frontend.matrix import Matrix, MatrixResult, new_matrix
 from blasgraph.frontend.op import Op, invocation_of
 from blasgraph.frontend.operands import as_operand, check_dimensions
 from blasgraph.frontend.precision import exact_precision, promoted
@@ -53,6 +54,8 @@ class Scheduler:
     progress: show a bar for long jobs.
     arithmetic: "auto" lets large products go by int8 residues where that is faster and provably accurate, and
         "native" never does. None takes the variable BLASGRAPH_ARITHMETIC, else "auto".
+
+    In a `with` block it runs this thread's blocking routines, and it is closed at the end of the block.
     """
 
     def __init__(
@@ -76,6 +79,7 @@ class Scheduler:
 
     @property
     def devices(self) -> list[DeviceInfo]:
+        """Each device's `name`, `compute_units` and `memory` in bytes."""
         return [DeviceInfo(device.name, device.compute_units, device.memory) for device in self._engine.devices.members]
 
     @property
@@ -89,30 +93,39 @@ class Scheduler:
         return self._engine.devices.families(exact_precision("dtype", dtype))
 
     def plan(self, ops: Ops) -> Plan:
-        """What `submit` would schedule now. Nothing is run."""
+        """The `Plan` that `submit` would follow now. Nothing is run."""
         return self._engine.plan(Binding(ops, self._engine))
 
     def submit(self, ops: Ops, wait_for: Iterable[cl.Event] | None = None) -> Job:
-        """Start the ops, and all that they use, as one graph. Leave the operands alone until the job is done."""
+        """Start an op or a list of ops, with all the ops that they use, as one graph. Returns a `Job` at once.
+
+        The job first waits for the pyopencl events in `wait_for`. Leave its arrays alone until it is done.
+        """
         return hand_over(Binding(ops, self._engine), wait_for, self._engine.submit)
 
     def run(self, ops: Ops, wait_for: Iterable[cl.Event] | None = None) -> Any:
-        """Submit and wait. A list of ops gives a list of results."""
+        """Submit an op, wait, and return its result. A list of ops gives a list of results."""
         return hand_over(Binding(ops, self._engine), wait_for, self._engine.run)
 
     def wait(self) -> None:
         """Return once every job submitted so far has ended.
 
-        Raises the first failure of an operator that nobody has seen. Other jobs leave theirs for their `Job` to raise.
+        If an operator on a `Matrix` has failed, and no read has raised its error yet, this raises it. The error of
+        any other job is left for its `Job` to raise.
         """
         self._engine.wait()
 
     def record(self) -> AbstractContextManager[Recording]:
-        """After `with scheduler.record() as r:`, `r.trace` holds all the block's jobs. Leaving it waits for them."""
+        """Trace all the jobs of a `with` block, blocking calls and operators too. Leaving the block waits for them.
+
+        with scheduler.record() as recording:
+            y = x @ x.T + 1
+        print(recording.trace)
+        """
         return self._engine.record()
 
     def put(self, array: Any) -> Matrix:
-        """A copy that stays on the devices. Its tiles go there when a job first needs them."""
+        """A copy of any operand as a `Matrix`. Its tiles go to the devices when a job first needs them."""
         source, window, (shape, stored), _ = as_operand("array", array)
         dtype = promoted(stored)
         if isinstance(array, Matrix) and isinstance(source, ResidentHandle) and source.engine is not self._engine:
@@ -125,6 +138,7 @@ class Scheduler:
         return matrix
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = "float64") -> Matrix:
+        """A `Matrix` of zeros, with one or two axes."""
         lengths = flags.check_shape(shape)
         check_dimensions("shape", lengths)
         form = Form(lengths, exact_precision("dtype", dtype))
@@ -132,7 +146,7 @@ class Scheduler:
         return new_matrix(self._engine, form, None)
 
     def eye(self, n: int, dtype: DTypeLike = "float64") -> Matrix:
-        """The identity, made on the devices."""
+        """The n by n identity as a `Matrix`, made on the devices."""
         identity = self.zeros((n, n), dtype)
         identity.add_diagonal(1)
         return identity
@@ -148,7 +162,7 @@ class Scheduler:
 
     @contextmanager
     def use(self) -> Iterator[Self]:
-        """Run this thread's blocking routines on this scheduler, without closing it afterwards."""
+        """Within a `with` block, run this thread's blocking routines on this scheduler. It stays open afterwards."""
         self._select()
         try:
             yield self
@@ -165,7 +179,7 @@ class Scheduler:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._deselect()
-        if kind is not None:  # the code that would have set them has been skipped
+        if kind is not None:  # the exception skipped the code that would have set the caller's user events
             self._engine.cancel_jobs_behind_user_events()
         self._engine.close(abort=kind is not None and issubclass(kind, KeyboardInterrupt))
 
@@ -192,8 +206,13 @@ def engine_of(scheduler: Scheduler) -> Engine:
     return scheduler._engine
 
 
-def engine_for(op: Op) -> Engine:
-    """That of the scheduler selected in this thread, else of a Matrix operand, else of the default scheduler."""
+def run_blocking(op: Op) -> Any:
+    """Run an op on the scheduler selected in this thread, else on that of a Matrix operand, else on the default."""
+    engine = _engine_for(op)
+    return hand_over(Binding(op, engine), None, engine.run)
+
+
+def _engine_for(op: Op) -> Engine:
     if selected := _selected.get():
         return selected[-1]._engine
     for operand in invocation_of(op).operands:
@@ -207,7 +226,7 @@ def current_scheduler() -> Scheduler:
 
 
 def default_scheduler() -> Scheduler:
-    """Made at first use, and again if all its devices have failed."""
+    """The default scheduler is made at its first use, and made anew if all its devices have failed."""
     global _default
     begin_using_opencl()
     with _default_lock:

@@ -1,4 +1,7 @@
-"""A routine's checks of shapes, and its equations. Both depend only on forms and flags, so like calls share them."""
+"""Runs a routine's rule, which checks the shapes and gives the equations.
+
+The outcome depends only on shapes, dtypes and flags. So it is cached, and a repeated call skips the rule.
+"""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -27,9 +30,9 @@ class Signature(NamedTuple):
     formula: Formula
     result: Form
     window: Window
-    """All of a new result."""
+    """The window on the whole of a new result."""
     zeroed: bool
-    """The routine does not fill a new result."""
+    """A new result must start as zeros, because the routine writes only a part of it."""
 
 
 @lru_cache(1024)
@@ -76,7 +79,7 @@ class Arguments:
         return self._view(name)._replace(conjugated=trans == "C" and self.is_complex)
 
     def result(self, rows: int, cols: int, *, vector: bool = False, zeroed: bool = False) -> View:
-        """`out` if it has this shape; else a new matrix, which is `zeroed` if the routine will not fill it."""
+        """The view of C: `out`, which must have this shape, or a new result. Pass `zeroed` if C is not all written."""
         shape, self.zeroed = (rows,) if vector else (rows, cols), zeroed
         if "c" not in self.forms and self.beta != 0:
             raise ValueError("beta is not zero, so out must be given: it is the C that beta multiplies")

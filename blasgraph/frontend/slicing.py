@@ -14,18 +14,22 @@ class Sliceable(OperandSource):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._operand.form.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._operand.form.dtype
 
     @property
     def T(self) -> Self:
+        """The transpose, as a view. As in NumPy, a vector is its own transpose."""
         if self.ndim < 2:
             return self
         _, window, form, _ = transposed(self._operand)
@@ -68,7 +72,7 @@ class Sliceable(OperandSource):
 
 
 def as_matrix(operand: Operand) -> Operand:
-    """With two axes. A vector is a column."""
+    """The operand with two axes. A vector becomes a column."""
     source, window, form, result_type = operand
     return (
         operand if len(form.shape) == 2 else Operand(source, window, Form(form.matrix_shape, form.dtype), result_type)
@@ -81,7 +85,7 @@ def transposed(matrix: Operand) -> Operand:
 
 
 def seen_through(matrix: Operand, window: Window) -> Operand:
-    """What a window on a map's result shows of one of its inputs. A broadcast row or column stays one."""
+    """The part of a map's input that a `window` on the map's result depends on. A broadcast row or column stays one."""
     source, (rect, is_transposed), form, result_type = matrix
     part = View("", rect, form.dtype, is_transposed).broadcast_block(window.rect[:2], window.rect[2:])
     part = part.T if window.transposed else part

@@ -1,4 +1,4 @@
-"""What an operand can be part of, besides a caller's array."""
+"""The sources of operands that are not a caller's array: placeholders, resident matrices and new results."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class AbsentMatrix:
-    """What a placeholder and its views are windows on."""
+    """The source of a placeholder and its views. It has a layout and no data."""
 
     layout: Layout
 
@@ -75,7 +75,7 @@ class ResultType(ABC):
 
 
 def computed_layout(form: Form) -> Layout:
-    """That of a new result which stays on the devices."""
+    """The layout of a new result which stays on the devices."""
     return Layout(form.matrix_shape, form.dtype, "computed", blank=True)
 
 
@@ -105,4 +105,4 @@ class NewResult:
     type: ResultType
     form: Form
     zeroed: bool
-    """Part of it is never written."""
+    """It must start as zeros, because a part of it is never written."""

@@ -17,7 +17,7 @@ Outcome = TypeVar("Outcome")
 def hand_over(
     binding: Binding, wait_for: Iterable[cl.Event] | None, to: Callable[[Binding, Sequence[cl.Event]], Outcome]
 ) -> Outcome:
-    """`to` is an engine's `submit` or its `run`."""
+    """Pass a job to `to`, such as an engine's `submit` or `run`, and return what that returns."""
     if binding.has_placeholders:
         _refuse_placeholders(binding)
     if binding.has_device_arrays:

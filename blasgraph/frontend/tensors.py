@@ -34,6 +34,7 @@ class CudaView(NamedTuple):
     writable: bool
     library: Library
     follow_caller: Callable[[], None]
+    """Makes our CUDA stream wait for the work that is on the caller's current stream."""
 
     @property
     def dtype(self) -> DType:
@@ -53,12 +54,12 @@ class CudaView(NamedTuple):
         return self._replace(shape=self.shape[-2:], strides=self.strides[-2:])
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "CudaView":
-        """The caller has checked the shape."""
+        """As `numpy.broadcast_to`, for a shape that is known to fit."""
         own = [stride * (length > 1) for length, stride in zip(self.shape, self.strides, strict=True)]
         return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
 
     def storage(self) -> StridedStorage:
-        """A vector is one column. Of a stack, all the axes but the last become rows. Nothing is copied."""
+        """The view as a matrix, with no copy. A vector is one column. In a stack, all axes but the last become rows."""
         *outer, (cols, across) = [*zip(self.shape, self.strides, strict=True), (1, 0)][: max(2, len(self.shape))]
         shape = math.prod(length for length, _ in outer), cols
         if 0 in shape:  # it may have no address
@@ -69,7 +70,7 @@ class CudaView(NamedTuple):
 
 
 class CudaResult(ResultType):
-    """An array of an operand's library, on that operand's GPU."""
+    """A new result is an array of an operand's library, on that operand's GPU."""
 
     rank = 0
 
@@ -77,14 +78,14 @@ class CudaResult(ResultType):
         self._library, self._shape = library, shape
 
     def reshaped(self, shape: tuple[int, ...]) -> "CudaResult":
-        """The caller gets it in this shape. It has that from the start, since JAX copies when it reshapes."""
+        """The same for a result that the caller gets in `shape`. It is made so, since JAX copies when it reshapes."""
         return CudaResult(self._library, shape)
 
     def layout(self, form: Form) -> Layout:
         return Layout(form.matrix_shape, form.dtype, "device", blank=True)
 
     def make(self, form: Form, layout: Layout, zeroed: bool) -> tuple[Storage, object]:
-        """Nobody else has seen it yet, so it may be written even if its library's arrays are immutable."""
+        """Nobody else has seen the new array yet, so we may write it even if its library's arrays are immutable."""
         with self._library.as_the_caller():
             array = self._library.new_array(form.shape if self._shape is None else self._shape, form.dtype, zeroed)
             view = cuda_view("the result", array)
@@ -99,7 +100,7 @@ class CudaResult(ResultType):
 
 
 def cuda_view(name: str, value: Any) -> CudaView | None:
-    """None if it is no CUDA array."""
+    """A view of the value's memory, or None if the value is no CUDA array."""
     if isinstance(value, CudaView):
         return value
     kind, ordinal = dlpack.device_of(value) or (None, 0)
@@ -118,7 +119,8 @@ def cuda_view(name: str, value: Any) -> CudaView | None:
             return dlpack.export(name, plain, gpu.stream)
 
     def follow_caller() -> None:
-        if export()[1:4] != first[1:4]:
+        now = export()  # exporting is what makes our stream wait
+        if (now.address, now.shape, now.strides) != (first.address, first.shape, first.strides):
             raise ValueError(f"{name} has been resized or given other memory since the op was made")
 
     first = export()
@@ -130,7 +132,7 @@ def cuda_view(name: str, value: Any) -> CudaView | None:
 
 
 def follow_callers_streams(sources: Iterable[object]) -> None:
-    """Copies of the CUDA arrays among them will wait for what is on the caller's current streams now."""
+    """Make our copies of the CUDA arrays among the sources wait for the work that the caller has enqueued so far."""
     for source in sources:
         if isinstance(source, CudaArray):
             source.follow_caller()
@@ -155,7 +157,7 @@ def tensor_as_output(value: Any) -> CudaView | NDArray[Any] | None:
 
 
 def _merged(axes: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Lengths and strides, from the last axis. Neighbours that are evenly spaced together become one."""
+    """Join neighbouring axes that one stride can walk. Each axis is (length, stride), and the last axis comes first."""
     merged = [(1, 0)]
     for length, stride in axes:
         inner_length, inner_stride = merged[-1]

@@ -31,10 +31,12 @@ _FORTRAN_FLAGS = {
 
 
 class DeclinedError(Exception):
-    """The program's own BLAS should have this call. It knows how the program wants an error reported."""
+    """The call should go to the program's own BLAS, which also reports an invalid one as the program expects."""
 
 
 class ProgramMatrix(OperandSource):
+    """An array in the program's memory, as an operand."""
+
     def __init__(self, storage: ProcessArray, is_column_major: bool) -> None:
         self.storage, self._is_column_major = storage, is_column_major
 
@@ -45,11 +47,13 @@ class ProgramMatrix(OperandSource):
 
 
 class Arguments:
+    """One call's arguments, under their names in the table. An invalid argument raises `DeclinedError`."""
+
     def __init__(self, request: Request, memory: ProcessMemory) -> None:
         self.routine = ROUTINES[request.routine]
         self.dtype = PRECISIONS[self.routine.prefix]
         self.matrices: list[ProgramMatrix] = []
-        """Those that have been asked for."""
+        """All that `matrix` has returned. The server counts their bytes to decide whether the call gains."""
         self._memory, self._is_column_major = memory, request.layout != _ROW_MAJOR
         self._words: dict[str, int] = dict(zip(self.routine.parameters, request.arguments, strict=False))
         meanings = _FORTRAN_FLAGS if request.layout == FORTRAN_LAYOUT else _CBLAS_FLAGS
@@ -61,13 +65,13 @@ class Arguments:
             raise DeclinedError
 
     def matrix(self, name: str, rows: int, cols: int, trans: str = "N") -> ProgramMatrix:
-        """The array whose op(), for this `trans`, has these rows and columns."""
+        """The matrix argument `name`. `rows` and `cols` are its shape after `trans` is applied."""
         shape = (cols, rows) if (trans != "N") != self._is_column_major else (rows, cols)
         pitch = self.sizes[f"ld{name}"]
         if pitch < max(1, shape[1]):
             raise DeclinedError
         storage = ProcessArray(self._memory, self._words[name], shape, pitch, self.dtype)
-        if storage.extent.low < 0 or storage.extent.high >= 2**62:
+        if storage.extent.low < 0 or storage.extent.high >= 2**62:  # no real address, and it could overflow an int64
             raise DeclinedError
         self.matrices.append(ProgramMatrix(storage, self._is_column_major))
         return self.matrices[-1]

@@ -1,4 +1,4 @@
-"""Compiles the preloaded library. The wheel's build does so, and without a wheel the first `blasgraph exec`."""
+"""Compiles the preloaded library. The wheel's build does that; or, if it could not, the first `blasgraph exec`."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ class BuildError(OSError):
 
 
 def library(folder: Path) -> Path:
-    """The one that came with the package, else the one in `folder`, which is built if it is not there yet."""
+    """The path of the library that came with the package, else of one in `folder`, which is built if it is missing."""
     sources = {path.name: path.read_text(encoding="utf-8") for path in sorted(_PACKAGE.glob("c/*.[ch]"))}
     sources |= {"protocol.h": generate.protocol_header(), "entries.c": generate.entries()}
     # The name changes with the sources, so a stale library never meets a newer server.

@@ -1,4 +1,4 @@
-"""Each routine of the table in blasgraph's terms. A rule checks the call, and gives the function that runs it."""
+"""Turns a program's BLAS or LAPACK call into blasgraph's ops. Each routine of the table has a rule in `_RULES`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,10 @@ Run = Callable[[Scheduler], object]
 
 
 def prepare(call: Arguments) -> Run:
-    """Raises `DeclinedError` if the call is invalid. So may the function, but only before it writes."""
+    """Check a call, and return the function that runs it on a scheduler.
+
+    An invalid call raises `DeclinedError`. The function may raise that too, but only before it has written anything.
+    """
     try:
         prepared = _RULES[call.routine.stem](call)
     except ValueError as error:  # such as a `trans` that this routine does not allow
@@ -86,10 +89,10 @@ def _posv(call: Arguments) -> Run:
 
 
 def _factor_and_solve(call: Arguments, a: ProgramMatrix, b: ProgramMatrix | None, scheduler: Scheduler) -> None:
-    """The factor stays on the devices until it is known to exist.
+    """Factor `a` into a resident matrix. Only if that succeeds, write the factor over `a` and solve for `b`.
 
     Programs read the partial factor that LAPACK leaves of an indefinite matrix, and LAPACKs differ on NaN. So such a
-    matrix goes, untouched, to the program's own.
+    matrix must reach the program's own LAPACK untouched.
     """
     uplo = call.flags["uplo"]
     factor = scheduler.zeros(a.storage.layout.shape, call.dtype).T  # column-major, as `a` is

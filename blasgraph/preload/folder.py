@@ -34,7 +34,7 @@ class RunFolder:
         return listener
 
     def environment(self, inherited: Mapping[str, str], library: Path) -> dict[str, str]:
-        """That of a program which is to be part of the run."""
+        """The environment for the program: the `inherited` one, with the library preloaded and this folder named."""
         preloaded = library.absolute()
         if _SEPARATORS.search(str(preloaded)):
             preloaded = self.path / library.name
@@ -43,7 +43,7 @@ class RunFolder:
         return {**inherited, "LD_PRELOAD": libraries, FOLDER_VARIABLE: str(self.path)}
 
     def counts(self) -> dict[str, dict[str, int]]:
-        """For each routine that was called."""
+        """How many calls were taken, and how many forwarded, for each routine that was called."""
         forwarded = map(sum, zip(*self.shared.forwarded, strict=True))
         return {
             routine.name: {"taken": taken, "forwarded": passed_on}

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 
 @contextmanager
 def forked(work: Callable[[Connection], None]) -> Iterator[Connection]:
-    """Gives a connection to a child that runs `work`. That must return when the connection closes.
+    """Fork a child that runs `work`, and give a connection to it. `work` must return when the connection closes.
 
     The connection also closes if this process is killed, so the child never stays behind.
     """

@@ -15,13 +15,13 @@ from blasgraph.scheduler.planning import cost
 from blasgraph.scheduler.runtime.storage.extent import Extent
 
 SMALLEST_SIDE = 256
-"""One core needs about as long for a product of this size as the server needs for an empty one."""
+"""Smaller products are never offered: one core finishes them in about the time that an empty call takes the server."""
 
 _CALL_SECONDS = 1e-3
-"""The connection, the checks and the planning."""
+"""The fixed cost of a call that is taken: the connection, the checks and the planning."""
 
 _MARGIN = 1.5
-"""The estimates are rough, and a call that is taken in vain costs more than one that is missed."""
+"""A call is taken only if the devices should be this many times as fast, because the estimates are rough."""
 
 _PAGE_BYTES = 4096
 _LONG_ENOUGH_SECONDS = 0.005
@@ -31,10 +31,10 @@ _LONG_ENOUGH_SECONDS = 0.005
 class GainModel:
     machine: Machine
     host_flops: Mapping[str, float]
-    """What the program's BLAS does in a second, for "float32" and "float64"."""
+    """The flops that the program's BLAS does in a second, for "float32" and "float64"."""
 
     def gains(self, multiply_adds: float, nbytes: float, dtype: DType) -> bool:
-        """Copies and arithmetic are added up, because they hardly overlap at the sizes where the answer is close."""
+        """Whether to take a call. Copy and compute times are added: they hardly overlap where the decision is close."""
         devices = [device for device in self.machine.devices if device.rate(dtype)]
         if not devices:
             return False
@@ -49,13 +49,13 @@ class GainModel:
         return _MARGIN * seconds < flops / self.host_flops[real_precision(dtype)]
 
     def least_multiply_adds(self, dtype: DType) -> float:
-        """Those of the smallest square product that gains. Other shapes move more data for their work."""
+        """The work of the smallest square product that gains. No other shape gains sooner, since it moves more data."""
         sides = np.geomspace(SMALLEST_SIDE, 2**17, 100).tolist()
         return next((n**3 for n in sides if self.gains(n**3, 3 * n**2 * dtype.itemsize, dtype)), math.inf)
 
 
 def bytes_to_copy(extents: Iterable[Extent]) -> int:
-    """Linux copies between processes by pages, so a short row with a gap after it costs as much as a page."""
+    """Linux copies between processes page by page. So a short row with a gap after it counts as a whole page."""
     total = 0
     for extent in extents:
         rows, row_bytes = extent.shape[0], extent.shape[1] * extent.itemsize
@@ -64,7 +64,7 @@ def bytes_to_copy(extents: Iterable[Extent]) -> int:
 
 
 def measure_host_flops() -> dict[str, float]:
-    """NumPy's BLAS stands in for the program's. It runs on the same cores, under the same limits on threads."""
+    """Time NumPy's BLAS as a stand-in for the program's. It has the same cores, and the same limits on threads."""
     for side in 512, 1024, 2048, 4096:
         square = np.ones((side, side))
         seconds = min(timeit.repeat(partial(np.matmul, square, square, out=np.empty_like(square)), number=1, repeat=3))

@@ -46,7 +46,7 @@ def protocol_header() -> str:
 
 
 def entries() -> str:
-    """Symbols with the same parameters share one body, which keeps the library small and quick to compile."""
+    """The C source of all exported symbols. Those with the same parameters share a body, to keep the library small."""
     bodies: dict[str, str] = {}
     symbols = []
     for number, routine in enumerate(ROUTINES):
@@ -94,13 +94,14 @@ def _body(name: str, routine: Routine, parameters: list[_Parameter], is_cblas: b
 
 
 def _by_address(routine: Routine, name: str) -> _Parameter:
+    """A parameter as Fortran passes it."""
     if name in FLAGS:
         return _Parameter("const char *", name, f"*{name}")
     return _Parameter("void *", name, f"integer_at(own, {name})" if name in INTEGERS else f"(intptr_t){name}")
 
 
 def _by_value(routine: Routine, name: str) -> _Parameter:
-    """CBLAS passes everything so, except arrays and complex scalars."""
+    """A parameter as CBLAS passes it: by value, except for arrays and complex scalars."""
     if name in FLAGS:
         return _Parameter("int", name, name)
     if name in INTEGERS:

@@ -13,14 +13,14 @@ from blasgraph.preload.table import ROUTINES
 from blasgraph.scheduler.runtime.storage.process_array import ProcessMemory, Runs
 
 PATIENCE_SECONDS = 10
-"""The library answers at once, unless its process is stopped or has jumped out of the call."""
+"""How long to wait for the library. It answers at once, unless its process is stopped or has jumped out of the call."""
 
 _CREDENTIALS = struct.Struct("iII")
 _LEFT = "a process stopped or left in the middle of a call"
 
 
 class Peer(ProcessMemory):
-    """The kernel says which process it is. A request cannot name another."""
+    """The calling process. Its ID comes from the kernel and not from the request, so a caller cannot name another."""
 
     def __init__(self, connection: socket.socket) -> None:
         pid, self._user, _ = _CREDENTIALS.unpack(
@@ -34,7 +34,7 @@ class Peer(ProcessMemory):
 
     @property
     def is_waiting(self) -> bool:
-        """If not, the call is over, and the process's number may soon be another's."""
+        """Whether the process is still in its call. If not, leave its memory alone: its ID may soon be another's."""
         poller = select.poll()
         with suppress(ValueError):  # the connection is closed
             poller.register(self._connection, select.POLLHUP)
@@ -61,6 +61,7 @@ class Peer(ProcessMemory):
         super().read(here, there)
 
     def write(self, here: Runs, there: Runs) -> None:
+        """Before the first write, tell the library and wait for its echo, so that it knows its arrays may change."""
         with self._asking:
             if self._may_write is None:
                 self._may_write, question = False, bytes([Reply.WRITING])

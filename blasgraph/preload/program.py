@@ -16,16 +16,17 @@ _RELAYED = [getattr(signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TE
 
 
 def original_environment() -> dict[str, str]:
-    """As this process was given it. Python and blasgraph have added to `os.environ` since."""
+    """The environment that this process started with. Python and blasgraph have added to `os.environ` since."""
     entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
 
 
 def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Returns its exit status, or minus the signal that ended it.
+    """Run the program, and return its exit status, or minus the signal that ended it.
 
     A signal that was sent to this process alone is passed on. One that was sent to the whole process group, as Ctrl-C
-    is, has reached the program already. A second child in the group tells the two apart: it gets only the latter.
+    is, has reached the program already. To tell the two apart, we ask a second child in the group,
+    the witness, whether it got the signal too.
     """
     arrivals = _queue_signals()
     with forked(_report_group_signals) as witness:
@@ -39,7 +40,7 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
 
 
 def die_by(number: int) -> None:
-    """End as the program did, since a shell treats that differently from any exit status."""
+    """End by the signal that ended the program, since a shell treats that differently from any exit status."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core file would replace the program's
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)
@@ -47,7 +48,7 @@ def die_by(number: int) -> None:
 
 
 def _queue_signals() -> SimpleQueue[int]:
-    """From now on, so that none cuts short the cleaning up. Those that are ignored, as under nohup, stay so."""
+    """From now on signals only go into the queue, so none cuts the clean-up short. Ignored ones (nohup) stay so."""
     arrivals: SimpleQueue[int] = SimpleQueue()
     wanted = [signal.SIGCHLD, *(number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN)]
     for number in wanted:
@@ -56,6 +57,7 @@ def _queue_signals() -> SimpleQueue[int]:
 
 
 def _report_group_signals(parent: Connection) -> None:
+    """The witness. It keeps signals pending, and answers each number with whether that signal has arrived."""
     signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
     parent.send("ready")
     while True:

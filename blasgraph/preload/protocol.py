@@ -15,11 +15,11 @@ FOLDER_VARIABLE = "BLASGRAPH_EXEC_FOLDER"
 SOCKET_FILE, SHARED_FILE = "socket", "shared"
 
 FORTRAN_LAYOUT = 0
-"""In place of CBLAS's layout: the arrays are column-major, and the flags are letters."""
+"""The `layout` of a Fortran call: the arrays are column-major, and the flags are letters."""
 
 OWN_SETS, COMMON_SETS = 128, 64
-"""Sets of counters. An atomic addition would slow small calls, so the run's first threads each claim a set of their
-own. Later ones add atomically to the set of the core that they are on."""
+"""How many sets of counters there are for forwarded calls. An atomic addition would slow small calls, so each of the
+run's first 128 threads claims a set of its own. Later threads add atomically to a common set, chosen by their core."""
 
 _CACHE_LINE_WORDS = 8  # after each set, so that no two threads write to one line
 
@@ -38,10 +38,10 @@ class Reply(IntEnum):
     DECLINED = 2
     """The call is invalid or would not gain, and the program's own BLAS should have it."""
     FAILED = 3
-    """The same, but the user should know. The reason follows as text."""
+    """The server failed before it wrote. The program warns, and uses its own BLAS. The reason follows as text."""
     WRITING = 4
     BROKEN = 5
-    """It failed after it began to write. The reason follows as text."""
+    """The server failed after it began to write, so the program must stop. The reason follows as text."""
 
 
 class Shared(Structure):

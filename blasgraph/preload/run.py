@@ -18,7 +18,7 @@ from blasgraph.scheduler.errors import DeviceError
 
 @contextmanager
 def serving(open_scheduler: Callable[[], Scheduler], min_size: int | None) -> Iterator[RunFolder]:
-    """Within the block a server listens in the folder. What keeps it from opening its devices is raised here."""
+    """Within the block, a server listens in the folder. If it cannot open its devices, its error is raised here."""
     folder = RunFolder()
     try:
         with forked(partial(_serve, open_scheduler, folder, min_size)) as server:
@@ -36,7 +36,7 @@ def serving(open_scheduler: Callable[[], Scheduler], min_size: int | None) -> It
 def _serve(
     open_scheduler: Callable[[], Scheduler], folder: RunFolder, min_size: int | None, parent: Connection
 ) -> None:
-    os.setsid()  # signals to the program's group must not end it, not even SIGKILL, so that it can remove the folder
+    os.setsid()  # leave the program's group, to outlive even a SIGKILL to that group and remove the folder
     try:
         try:
             server, listener = Server(open_scheduler(), folder.shared, min_size), folder.listen()

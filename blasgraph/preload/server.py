@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 class Server:
     def __init__(self, scheduler: Scheduler, shared: Shared, min_size: int | None) -> None:
-        """With `min_size`, every valid call of that size is run. Without, those that gain."""
+        """Takes the valid calls with `min_size` cubed multiply-adds or more; or, if that is None, those that gain."""
         self._scheduler, self._shared = scheduler, shared
         self._threads = ThreadPoolExecutor(_MOST_CALLS_AT_ONCE, "blasgraph call")
         self._model: Future[GainModel] | None = None
@@ -40,18 +40,18 @@ class Server:
             self._model = self._threads.submit(self._make_model, measure_host_flops())
 
     def start_warming_up(self) -> None:
-        """Do now what the program's first call would wait for. A CPU's cores are left to the program."""
+        """Build kernels and pin memory before the first call. Not on a CPU, whose cores the program needs."""
         if not self._has_only_cpus:
             self._threads.submit(self._warm_up)
 
     def serve(self, listener: socket.socket, lifeline: Connection) -> None:
-        """Until the lifeline is closed. Then it finishes the calls that a process is still waiting for."""
+        """Accept calls until the parent closes `lifeline`. Then finish those that a process is still waiting for."""
         peers: list[Peer] = []
         with listener:
             while lifeline not in wait([listener, lifeline]):
                 peers.append(Peer(listener.accept()[0]))
                 self._threads.submit(self._answer, peers[-1])
-                peers = _await_fewer(peers, _MOST_CALLS_AT_ONCE)  # further ones queue, and take no descriptor
+                peers = _await_fewer(peers, _MOST_CALLS_AT_ONCE)  # further calls wait in the socket's backlog
         _await_fewer(peers, 1)
 
     def _answer(self, peer: Peer) -> None:
@@ -94,7 +94,7 @@ class Server:
 
 
 def _await_fewer(peers: list[Peer], limit: int) -> list[Peer]:
-    """Those that still wait for an answer, once they are fewer than `limit`."""
+    """Sleep until fewer than `limit` peers are waiting for an answer, and return those."""
     while len(peers := [peer for peer in peers if peer.is_waiting]) >= limit:
         time.sleep(_POLL_SECONDS)
     return peers

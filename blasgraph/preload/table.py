@@ -14,7 +14,7 @@ class Routine(NamedTuple):
     parameters: tuple[str, ...]
     """In Fortran's order. CBLAS puts the layout before them."""
     multiply_adds: str
-    """A C expression, in which `order` is that of the square matrix on its `side`."""
+    """A C expression for the call's work. `order` is the size of the square `a`: m on the left side, n on the right."""
     real_scalars: tuple[str, ...]
 
     @property
@@ -30,6 +30,7 @@ class Routine(NamedTuple):
 
 
 def _in(prefixes: str, stem: str, parameters: str, multiply_adds: str, real_scalars: str = "") -> list[Routine]:
+    """One routine in each of these precisions."""
     return [Routine(p, stem, tuple(parameters.split()), multiply_adds, tuple(real_scalars.split())) for p in prefixes]
 
 
@@ -53,4 +54,5 @@ ROUTINES = (
 
 FORTRAN_SYMBOLS = "{}_", "{}_64_", "scipy_{}_", "scipy_{}_64_"
 CBLAS_SYMBOLS = "cblas_{}", "cblas_{}64_", "cblas_{}_64", "scipy_cblas_{}", "scipy_cblas_{}64_"
-"""Those with "64" take 64-bit integers. The wheels of NumPy and SciPy put "scipy_" in front."""
+"""The names under which libraries export a routine. Those with "64" take 64-bit integers.
+The wheels of NumPy and SciPy put "scipy_" in front."""

@@ -85,6 +85,8 @@ def test_random_inputs_and_plans(shell):
         ("data.zarr", "o.npy", "is a group of arrays; choose from data.zarr/a, data.zarr/c"),
         ("text.h5:/a", "o.npy", "text.h5 is not an HDF5 file"),
         ("cut.h5:/b", "o.npy", "cut.h5 is damaged"),
+        ("loop.h5:/loop", "o.npy", "loop.h5 is damaged"),
+        ("b.npy", "loop.h5:/loop", "loop.h5 is damaged"),
         ("b.npy", "data.h5", "name the dataset to write"),
         ("b.npy", "data.h5:/raw", "is a group, and would lose"),
         ("b.npy", "data.h5:/b/x", "b is not a group of that file"),
@@ -99,6 +101,8 @@ def test_random_inputs_and_plans(shell):
 def test_errors_name_the_cause_and_change_nothing(shell, operand, output, message):
     with h5py.File("other.h5", "w") as other, h5py.File("data.h5", "a") as file:
         other["raw/a"], file["link"] = A, h5py.ExternalLink(str(Path("other.h5").resolve()), "/raw")
+    with h5py.File("loop.h5", "w") as file:
+        file["loop"] = h5py.SoftLink("/loop")
     Path("cut.h5").write_bytes(Path("data.h5").read_bytes()[:2000])
     Path("notes.zarr").mkdir()
     for name in "text.h5", "notes.zarr/todo":

@@ -29,7 +29,7 @@ class BlasCall(NamedTuple):
 
 
 def blas_call(case: Case) -> BlasCall:
-    """For default flags, but for an update's `trans`. trmm and trsm overwrite `out`."""
+    """The case must have default flags, except for an update's `trans`. trmm and trsm work in place in `out`."""
     m, n, k = case.m, case.n, case.k
     routine = case.routine if case.dtype.kind == "c" else case.routine.replace("hem", "sym").replace("her", "syr")
     hermitian = routine in HERMITIAN

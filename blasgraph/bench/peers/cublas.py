@@ -54,7 +54,7 @@ class Cublas:
 
 
 class CublasXt:
-    """It spreads host arrays over every CUDA device, in blocks whose best size is found by trying."""
+    """cuBLASXt spreads host arrays over every CUDA device in blocks. Each block size is one trial."""
 
     def __init__(self, torch: Torch, library: ctypes.CDLL, block_sizes: Callable[[Case], Sequence[int]]) -> None:
         self._torch, self._library, self._block_sizes = torch, library, block_sizes

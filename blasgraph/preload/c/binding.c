@@ -49,7 +49,8 @@ static int copy_name(struct dl_phdr_info *library, size_t size, void *data) {
     return 1;
 }
 
-// It lists one library at a time, because a dlopen inside dl_iterate_phdr can deadlock.
+// Looks in every loaded library. It fetches one name at a time, because a dlopen inside dl_iterate_phdr can
+// deadlock.
 static void *find_anywhere(const char *symbol) {
     Listing listing;
     void *function = NULL;
@@ -61,16 +62,17 @@ static void *find_anywhere(const char *symbol) {
     return function;
 }
 
-// The loader's order: the global libraries, then the caller's own. After a tail call the site lies in the caller's
-// caller, which need not know any BLAS.
+// Looks where the loader would: in the global libraries, then in the caller's own. Last it looks everywhere, because
+// after a tail call the return address lies in the caller's caller, which need not link any BLAS.
 static void *find_function(const char *symbol, const char *caller) {
     void *function = dlsym(RTLD_NEXT, symbol);
     if (!function) function = find_in(caller, symbol);
     return function ? function : find_anywhere(symbol);
 }
 
-// Some libraries take 64-bit integers under the usual names. So ask for the largest of n elements, where n is 2 in
-// its lower half and negative as a whole. Only a 64-bit library sees no elements, and answers 0.
+// Some libraries take 64-bit integers under the usual names. To find out, call the library's isamax with an n whose
+// lower 32 bits are 2, but which is negative as a whole. A 32-bit library sees two elements and answers with the
+// second. A 64-bit library sees none, and answers 0.
 static bool takes_64_bits(const Entry *entry, const void *function) {
     if (entry->is_named_64) return true;
     void *isamax = find_in(place_of(function).dli_fname, entry->isamax);

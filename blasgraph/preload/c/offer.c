@@ -32,8 +32,8 @@ static char next_reply(int connection) {
     return TEMP_FAILURE_RETRY(recv(connection, &reply, 1, 0)) == 1 ? reply : NO_REPLY;
 }
 
-// A handler could jump out of the call and free the arrays while the server writes to them. Signals without a
-// handler still act at once.
+// Blocks the signals that have a handler, since a handler could jump out of the call and free the arrays while the
+// server writes to them. Signals without a handler still act at once.
 static void hold_back_handlers(void) {
     sigset_t handled;
     sigemptyset(&handled);

@@ -15,7 +15,7 @@ _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 // One exported symbol.
 typedef struct {
     const char *symbol;
-    const char *isamax;  // that function's name in the same convention
+    const char *isamax;  // the name of isamax with this symbol's prefix and suffix
     int routine;
     bool is_cblas;
     bool is_named_64;
@@ -27,7 +27,7 @@ typedef struct Binding {
     const void *site;
     void *function;
     bool is_64;            // the width of its integers
-    bool is_counted;       // false where a CBLAS passes on a call that was counted already
+    bool is_counted;       // false inside a CBLAS wrapper, whose own call was counted already
     struct Binding *next;  // in its bucket
 } Binding;
 
@@ -44,7 +44,7 @@ void join_run(void);
 
 void warn_once(const char *reason);
 
-// For a thread that has no counters of its own yet, or can get none.
+// Counts a forwarded call in a thread that has no counters of its own yet, or can get none.
 void count_slowly(const Binding *own);
 
 // Returns whether the server has done the call. If not, the arrays are as they were. `info` is LAPACK's, or NULL.

@@ -23,7 +23,7 @@ void warn_once(const char *reason) {
     dprintf(STDERR_FILENO, "blasgraph: warning: %s; the program goes on with its own BLAS\n", reason);
 }
 
-// Here and on connecting, the owner is checked: once the run has ended, anybody could make a folder of that name.
+// The file must belong to this user, because once the run has ended, anybody could make a folder of that name.
 static Shared *map_shared_file(const char *folder) {
     char path[sizeof server.sun_path];
     snprintf(path, sizeof path, "%s/" SHARED_FILE, folder);
