@@ -116,6 +116,20 @@ def test_in_place_operators_write_whatever_the_other_operand_is(scheduler, a):
     assert_close(m.get(), model, 100)
 
 
+def test_a_slice_of_an_op_keeps_its_place_when_arrays_share_memory(scheduler, a):
+    assert_array_equal(scheduler.run(lazy.array(a)[3:] - a[:6]), a[3:] - a[:6])
+    model = a.copy()
+    model[2:, 1:] = 2 * a[:7, :8]
+    doubled = lazy.gemm(2 * np.eye(7), lazy.array(a)[:7, :8], out=a[2:, 1:])
+    assert_array_equal(scheduler.run(doubled.T[5:, 1:3] + 0), model[2:, 1:].T[5:, 1:3])
+    assert_array_equal(a, model)
+
+
+def test_put_takes_the_value_of_an_op(whole, a):
+    assert_array_equal(whole.put(lazy.array(a)[2:, 3:]).get(), a[2:, 3:])
+    assert_array_equal(whole.put(lazy.gemm(np.eye(9), a, out=np.zeros((9, 9)))).get(), a)
+
+
 def test_an_array_may_be_changed_as_soon_as_an_operator_has_returned(whole):
     m, ones = whole.zeros((300, 300)), np.ones((300, 300))
     for _ in range(3):

@@ -110,8 +110,8 @@ class Binding(BoundProgram):
         def moved(operand: Operand) -> Operand:
             if not isinstance(operand.source, StridedStorage):
                 return operand
-            matrix, rect = places[operand.source]
-            return Operand(matrix, Window(rect, operand.window.transposed), operand.form)
+            (matrix, place), (rect, is_transposed) = places[operand.source], operand.window
+            return Operand(matrix, Window(rect.shifted(place.top, place.left), is_transposed), operand.form)
 
         self._number_matrices([list(map(moved, invocation.operands)) for invocation in self.invocations])
         if aliases:

@@ -130,7 +130,9 @@ class Scheduler:
         dtype = promoted(stored)
         if isinstance(array, Matrix) and isinstance(source, ResidentHandle) and source.engine is not self._engine:
             return self.put(array.get())
-        if isinstance(source, HostArray) and not self._engine.is_being_written(source.extent):
+        if isinstance(source, HostArray) and not (
+            isinstance(array, Op) or self._engine.is_being_written(source.extent)
+        ):
             values = np.array(source.array.T if window.transposed else source.array, dtype, order="C")
             return new_matrix(self._engine, Form(shape, dtype), values)
         matrix = self.zeros(shape, dtype)
