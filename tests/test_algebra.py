@@ -116,6 +116,20 @@ def test_in_place_operators_write_whatever_the_other_operand_is(scheduler, a):
     assert_close(m.get(), model, 100)
 
 
+def test_a_slice_of_an_op_keeps_its_place_when_arrays_share_memory(scheduler, a):
+    assert_array_equal(scheduler.run(lazy.array(a)[3:] - a[:6]), a[3:] - a[:6])
+    model = a.copy()
+    model[2:, 1:] = 2 * a[:7, :8]
+    doubled = lazy.gemm(2 * np.eye(7), lazy.array(a)[:7, :8], out=a[2:, 1:])
+    assert_array_equal(scheduler.run(doubled.T[5:, 1:3] + 0), model[2:, 1:].T[5:, 1:3])
+    assert_array_equal(a, model)
+
+
+def test_put_takes_the_value_of_an_op(whole, a):
+    assert_array_equal(whole.put(lazy.array(a)[2:, 3:]).get(), a[2:, 3:])
+    assert_array_equal(whole.put(lazy.gemm(np.eye(9), a, out=np.zeros((9, 9)))).get(), a)
+
+
 def test_an_array_may_be_changed_as_soon_as_an_operator_has_returned(whole):
     m, ones = whole.zeros((300, 300)), np.ones((300, 300))
     for _ in range(3):
@@ -163,6 +177,10 @@ def test_diagonals(scheduler, a):
     assert_array_equal(m.get(), model)
     assert_close(m.T.trace(), model.trace(), 50)
     assert_array_equal(scheduler.eye(6).get(), np.eye(6), strict=True)
+
+
+def test_a_star_import_does_not_hide_pythons_math():
+    assert "math" not in bg.__all__
 
 
 def test_copies_are_not_aliases(whole, a):
@@ -308,6 +326,7 @@ def test_numpy_says_once_how_to_avoid_a_large_download(caplog):
         (lambda m: operator.imul(m, 1j), TypeError, "complex128"),
         (lambda m: operator.imatmul(m, 1j * np.eye(3)), TypeError, "complex128"),
         (lambda m: m[np.array([0, 1])], TypeError, "whole numbers and slices"),
+        (lambda m: m.get(out=lazy.gemm(m, np.eye(3))), TypeError, "out cannot be an Op"),
         (lambda m: m.sum(axis=2), ValueError, "axis 2"),
         (lambda m: m.sum(axis="rows"), TypeError, "axis"),
         (lambda m: m[:0].max(), ValueError, "no elements"),
