@@ -45,6 +45,11 @@ class Layout(NamedTuple):
     def resident(self) -> bool:
         return self.location in ("stored", "computed", "spread")
 
+    @property
+    def stays_on_devices(self) -> bool:
+        """Whether its tiles reach the host only if they are evicted or fetched."""
+        return self.resident or self.location == "temporary"
+
 
 class Window(NamedTuple):
     """The part of a matrix that an argument stands for."""

@@ -141,6 +141,12 @@ def test_a_resident_triangle_is_left_whole_for_the_kernels_to_split(routine, dty
     assert len(planner.schedule(resident, [{}]).order) == 1
 
 
+def test_a_thin_resident_product_leaves_its_result_in_one_piece():
+    x = placeholder((20000, 8), resident=True)
+    graph = bg.plan(lazy.syrk(x, uplo="full"), bg.Machine.bundled("h100")).graph
+    assert {step["writes"][0].nbytes for step in graph.nodes.values()} == {8 * 20000**2}
+
+
 def test_devices_share_the_staging_of_a_tile_that_both_need():
     plan = bg.plan(square_op("gemm", 16384, pinned=False), rig.machine(132, 132, 132, 132), tile=2048)
     assert plan.bounds.host_copy == pytest.approx(3 * 8 * 16384**2 / 34e9)

@@ -119,8 +119,7 @@ class _Lowering:
         self._commands.append(Compute(device, queue, tuple(after), turn.node, *places, turn.needs.residue_levels))
 
         output.record_write(c, step.c.rect)
-        is_written_back = not output.layout.resident and output.layout.location != "temporary"
-        if is_written_back and output.forecast.last_write(step.c.rect) == position:
+        if not output.layout.stays_on_devices and output.forecast.last_write(step.c.rect) == position:
             output.write_back(step.c.rect)
         if scratch:
             memory.make_idle(scratch)

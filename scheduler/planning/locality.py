@@ -41,7 +41,7 @@ class Locality:
     def __init__(self, matrices: Mapping[str, Layout]) -> None:
         self._shares: dict[str, RectIndex[Share]] = {}
         for name, layout in matrices.items():
-            if layout.resident or layout.location == "temporary":
+            if layout.stays_on_devices:
                 self._shares[name] = RectIndex()
                 for share in layout.shares:
                     self._shares[name].add(share.rect, share)

@@ -10,7 +10,7 @@ from blasgraph.decompose.step import Shape, Step
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.planning import candidates
 from blasgraph.scheduler.planning.blocks import count_chains, largest_steps
-from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, step_seconds
+from blasgraph.scheduler.planning.cost import DISPATCH_SECONDS, link_seconds, memory_seconds, step_seconds
 from blasgraph.scheduler.planning.estimate import estimate_seconds
 from blasgraph.scheduler.planning.locality import Spread
 from blasgraph.scheduler.planning.stack_estimate import estimate_stack_seconds
@@ -102,7 +102,24 @@ class Tiler(NamedTuple):
 
     def _best_tile(self, call: Call, team: Team) -> Division:
         tiles = candidates.candidate_tiles(call, self._members(team), self.matrices)
-        return min((self._estimate(call, tile, team) for tile in tiles), key=lambda option: option.seconds)
+        best = min((self._estimate(call, tile, team) for tile in tiles), key=lambda option: option.seconds)
+        return self._whole_unless_slower(call, best) if len(team) == 1 else best
+
+    def _whole_unless_slower(self, call: Call, best: Division) -> Division:
+        """On one device, a call on resident matrices stays one step, unless cutting it gains more than a join costs.
+
+        A later call that wants the result in one piece would first have to copy its tiles together.
+        """
+        step, (device,) = call.steps[0], best.team
+        target, tile = self.targets[device], candidates.whole_tile(step)
+        layouts = (self.matrices[view.matrix] for view in (*step.reads, step.c))
+        if best.tile == tile or not all(layout.stays_on_devices for layout in layouts):
+            return best
+        if not candidates.suits(step, tile, [target]):
+            return best
+        whole = self._estimate(call, tile, best.team)
+        joining = memory_seconds(target.model, 2 * step.c.rect.size * step.c.dtype.itemsize)
+        return whole if whole.seconds <= best.seconds + joining and self.fits(call, tile, device) else best
 
     def _offered_to_all(self, call: Call, tile: Shape, team: Team) -> Division:
         """The tile on the whole team, with the estimate for only the faster devices if that is lower.
