@@ -150,7 +150,8 @@ def _arithmetic(timeline: Timeline, usages: Sequence[Usage], split: TimeSplit) -
             f"its longest chain of steps takes {_of(bounds.critical_path, total)}, "
             "so use a smaller tile, or submit independent ops with it to fill the idle devices",
         )
-    if bounds.compute > _UNEVEN * bounds.ideal:
+    # The bounds alone can mislead where only some devices use residues, since no step reaches their full rate.
+    if bounds.compute > _UNEVEN * bounds.ideal and usages[busiest].busy > _UNEVEN * min(one.busy for one in usages):
         return Bottleneck(
             "Uneven shares",
             f"device {busiest} computes for {_of(usages[busiest].busy, total)} while "

@@ -24,6 +24,7 @@ from blasgraph.scheduler.planning.cost import (
     staging_seconds,
 )
 from blasgraph.scheduler.planning.exchange_estimate import estimate_exchanges
+from blasgraph.scheduler.planning.shares import count_dealt
 from blasgraph.scheduler.planning.targets import Target, has_one_factor, moves_through_host, team_rates
 from blasgraph.scheduler.planning.traffic_estimate import estimate_traffic
 
@@ -32,9 +33,9 @@ TEAMWORK_SECONDS = 300e-6
 
 
 def estimate_seconds(
-    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], machine: Machine
+    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], machine: Machine, calls: int
 ) -> float:
-    """The time of the slowest stage. The team's first device, its lead, is its fastest."""
+    """The time of the slowest stage, for one of a job's `calls`. The team's first device, its lead, is its fastest."""
     step, lead = call.steps[0], team[0]
     m, n, k = map(min, step.shape, tile)
     tile_bytes = step.dtype.itemsize * max(1, m * n, m * k, k * n)
@@ -43,7 +44,7 @@ def estimate_seconds(
     # How the work falls to the devices.
     rates = team_rates(team, (m, n, k), step.dtype, factor_uses(*block_counts(step, tile)[:2]))
     pieces = block_counts(step, tile)[2] if by_depth else count_chains(step, tile)
-    dealt = [math.ceil(pieces * rate / sum(rates) - 0.05) for rate in rates]  # the most that each device gets
+    dealt = count_dealt(pieces, rates)
     share = max(1, dealt[0]) / pieces
     if len(team) > 1 and step.kind.multiplies and not by_depth and not moves_through_host(call, matrices, lead):
         busiest = _busiest_share(step, tile, rates)
@@ -57,8 +58,9 @@ def estimate_seconds(
     alone = sum(_arithmetic_seconds(part, tile, lead) for part in call.steps)
     arithmetic, one_step = alone * busiest + exchanges.packing_seconds, alone / steps
     link = link_seconds(lead.model, traffic.carried, traffic.carried / tile_bytes)
-    if (narrowest := min(team, key=lambda target: target.model.link_gb_s)).model.link_gb_s < lead.model.link_gb_s:
-        its_share = max(1, dealt[team.index(narrowest)]) / pieces
+    working = [(target, count / pieces) for target, count in zip(team, dealt, strict=True) if count]
+    narrowest, its_share = min(working, key=lambda pair: pair[0].model.link_gb_s)
+    if narrowest.model.link_gb_s < lead.model.link_gb_s:
         carried = estimate_traffic(call, tile, team, matrices, its_share, by_depth).carried
         link = max(link, link_seconds(narrowest.model, carried, carried / tile_bytes))
     link = max(link, all_links_seconds(machine, (uploaded + downloaded) / share))
@@ -81,13 +83,16 @@ def estimate_seconds(
     one_core = 1 / lead.model.compute_units if lead.model.shares_host_memory else 0.0
     copies = link + link_seconds(lead.model, min(uploaded, downloaded), traffic.carried / tile_bytes)
     critical_path = _critical_path_seconds(step, tile, team, machine)
+    # In a chain of resident calls, the host enqueues the next call while this one's last steps run. So the job waits
+    # for such steps only once, at its end.
+    last_step = one_step / calls if exchanges.commands else one_step
 
     slowest = max(
         arithmetic + (1 - one_core) * waits + one_core * (copies + exchange),
         exchange + first_exchange + one_step + (0.0 if machine.peer_gb_s else link),
         link + min(3, steps) * one_step + last_tile if traffic.carried else 0.0,
         staging + launches + one_step,
-        dispatch + launches + one_step + last_tile,
+        dispatch + launches + last_step + last_tile,
         max(critical_path, arithmetic + critical_path / 2),  # the team is short of work at its start and its end
     )
     late_starts = (len(team) - 1) * launching_seconds(step.kind, m)  # the host launches for one device at a time

@@ -45,15 +45,19 @@ def estimate_exchanges(
         step.inputs, _readers(step, devices, by_depth), ((m, n), (n, m)), strict=False
     ):
         layout = matrices[view.matrix]
-        if readers > 1 and layout.location in ("computed", "spread", "temporary"):
-            # One that has no shares yet is computed earlier in the same job.
-            holders = max(holders, devices if layout.blank else len({share.device for share in layout.shares}))
-            size, block = len(call.steps) * view.rect.size, side * k
-            pieces = 1 + k / other_side if other_side % k else 1  # a tile that straddles others comes in parts
-            sent, received, first = sent + size, received + size * (readers - 1) / devices, first + block
-            tiles += pieces * size / block * (readers - 1) / devices
-            commands += (pieces + 1) * readers * size / block
-            local_shares.append(0.5 if readers == 2 and k <= even_size(step.shape[2], 2, team[0].model) else 0.0)
+        if layout.location not in ("computed", "spread", "temporary"):
+            continue
+        size, block = len(call.steps) * view.rect.size, side * k
+        commands += readers * size / block  # every reader packs each block
+        if readers == 1:
+            continue
+        # A blank matrix has no shares yet, since an earlier call of the same job computes it.
+        holders = max(holders, devices if layout.blank else len({share.device for share in layout.shares}))
+        pieces = 1 + k / other_side if other_side % k else 1  # a block that straddles tiles comes in parts
+        sent, received, first = sent + size, received + size * (readers - 1) / devices, first + block
+        tiles += pieces * size / block * (readers - 1) / devices
+        commands += pieces * readers * size / block  # one send, and a receive for each other reader
+        local_shares.append(0.5 if readers == 2 and k <= even_size(step.shape[2], 2, team[0].model) else 0.0)
     if not received:
         return ExchangeEstimate()
     itemsize = step.dtype.itemsize

@@ -95,7 +95,7 @@ class Planner:
         Without `divisions`, each call gets the one that is estimated to be the fastest.
         """
         calls, matrices = self._resolve(program)
-        tiler = self._tiler(matrices)
+        tiler = self._tiler(matrices, len(calls))
         weighed = tiler.targets
         capable = [self._capable_devices(call, only) for call in calls]
         divisions = divisions or self._divide(calls, matrices, only)
@@ -132,7 +132,7 @@ class Planner:
         """Other divisions for a schedule's only call, likeliest first. A caller's own tile or policy has none."""
         if self.tile is not None or callable(self.policy):
             return []
-        return self._tiler(schedule.matrices).rivals(call, self._capable_devices(call, only), schedule.divisions[0])
+        return self._tiler(schedule.matrices, 1).rivals(call, self._capable_devices(call, only), schedule.divisions[0])
 
     def _resolve(self, program: Program) -> tuple[list[Call], dict[str, Layout]]:
         calls, matrices = resolve(program)
@@ -144,7 +144,7 @@ class Planner:
         return calls, matrices
 
     def _divide(self, calls: Sequence[Call], matrices: dict[str, Layout], only: int | None) -> list[Division]:
-        tiler, whole_team = self._tiler(matrices), callable(self.policy)
+        tiler, whole_team = self._tiler(matrices, len(calls)), callable(self.policy)
         spreads = {
             name: Spread.of(layout)
             for name, layout in matrices.items()
@@ -162,9 +162,9 @@ class Planner:
             divisions.append(division)
         return divisions
 
-    def _tiler(self, matrices: dict[str, Layout]) -> Tiler:
+    def _tiler(self, matrices: dict[str, Layout], calls: int) -> Tiler:
         weighed = _weigh_by_compute_units(self.targets) if self.policy == "compute-units" else self.targets
-        return Tiler(weighed, matrices, self.machine, self.tile)
+        return Tiler(weighed, matrices, self.machine, self.tile, calls)
 
     def _capable_devices(self, call: Call, only: int | None) -> list[int]:
         dtype = call.steps[0].dtype

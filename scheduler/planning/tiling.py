@@ -43,6 +43,8 @@ class Tiler(NamedTuple):
     machine: Machine
     tile: int | None
     """The caller's own, if any."""
+    calls: int
+    """How many the job has."""
 
     def choose(
         self, call: Call, devices: Sequence[int], spreads: Mapping[str, Spread], *, whole_team: bool
@@ -173,8 +175,10 @@ class Tiler(NamedTuple):
         return side, side, side
 
     def _estimate(self, call: Call, tile: Shape, team: Team) -> Division:
-        estimate = estimate_stack_seconds if call.steps[0].kind.stacked else estimate_seconds
-        return Division(tile, team, estimate(call, tile, self._members(team), self.matrices, self.machine))
+        arguments = call, tile, self._members(team), self.matrices, self.machine
+        if call.steps[0].kind.stacked:
+            return Division(tile, team, estimate_stack_seconds(*arguments))
+        return Division(tile, team, estimate_seconds(*arguments, self.calls))
 
 
 def _team_sizes(devices: int) -> list[int]:
