@@ -27,18 +27,18 @@ def cholesky_residuals(suite):
     """The Frobenius norm of A - L Lᵀ in float64, over that of LAPACK's factor"""
     from scipy import linalg
 
-    peer, torch = suite.timer.torch, suite.timer.torch.module
-    for size in 300, 3000, 13000:
+    scheduler, peer, torch = suite.ours.scheduler, suite.timer.torch, suite.timer.torch.module
+    for size in 300, 3000, 7000, 16384:
         n = suite.case("cholesky", size).n
         q = torch.linalg.qr(peer.upload(np.random.default_rng(0).standard_normal((n, n)))).Q
         for condition in 1e1, 1e6, 1e12:
             a = peer.download(q * peer.upload(np.geomspace(1, 1 / condition, n)[None]) @ q.T, None)
-            with suite.ours.scheduler.use():
-                ours = bg.cholesky(suite.ours.scheduler.put(a), uplo="lower").get()
-            lapacks = linalg.cholesky(a.T, check_finite=False).T
-            ours, lapacks = (_residual(peer.upload(a), peer.upload(factor)) for factor in (ours, lapacks))
-            detail = f"{ours:.1e} vs {lapacks:.1e}"
-            suite.figure(f"n = {n}, condition {condition:.0e}", ours / lapacks, at_most=2, detail=detail)
+            lapacks = _residual(peer.upload(a), peer.upload(linalg.cholesky(a.T, check_finite=False).T))
+            for setting, operand in ("ordinary", a), ("resident", scheduler.put(a)):
+                factor = np.asarray(scheduler.run(bg.lazy.cholesky(operand, uplo="lower")))
+                ours = _residual(peer.upload(a), peer.upload(factor))
+                label, detail = f"n = {n}, {setting}, condition {condition:.0e}", f"{ours:.1e} vs {lapacks:.1e}"
+                suite.figure(label, ours / lapacks, at_most=2, detail=detail)
 
 
 def _residual(a, factor):

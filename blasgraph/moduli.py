@@ -17,6 +17,11 @@ def moduli_counts(dtype: np.dtype[Any]) -> range:
     return range(8, 10) if dtype.char in "fF" else range(14, 17)
 
 
+def fewest_moduli(dtype: np.dtype[Any], precise: bool) -> int:
+    """A precise step has to match LAPACK's short sums. Single precision already does."""
+    return moduli_counts(dtype)[1 if precise and dtype.char in "dD" else 0]
+
+
 def guard_stride(dtype: np.dtype[Any], terms: int) -> int:
     """The accuracy guard sums one term of |A||B| in this many. It needs only a lower bound, which any part gives.
 

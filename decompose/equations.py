@@ -40,7 +40,7 @@ def triangular(kind: Kind, alpha: Scalar, a: View, b: View, c: View) -> Equation
 
 def cholesky(a: View, c: View) -> Equations:
     """C Cᴴ = A. Both are seen as the lower triangle of a Hermitian matrix, as C is until its turn comes."""
-    return _unless_empty(Step(POTRF, (), a, c))
+    return _unless_empty(Step(POTRF, (), a, c, precise=True))
 
 
 def two_solves(lower: View, upper: View, b: View, c: View) -> Equations:

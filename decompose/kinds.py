@@ -30,7 +30,7 @@ def _split_product(step: Step, cuts: Cuts) -> Iterator[Step]:
     for rows, cols, c_in, c in _output_blocks(step, cuts):
         kind, beta = product_kind(c), step.beta
         for factors in zip(a_panels[rows], b_panels[cols], strict=True):
-            yield Step(kind, factors, c_in, c, step.alpha, beta, uses)
+            yield Step(kind, factors, c_in, c, step.alpha, beta, uses, precise=step.precise)
             beta, c_in = 1, c
 
 
@@ -68,7 +68,7 @@ def _split_trsm(step: Step, cuts: Cuts) -> Iterator[Step]:
         p, q, coupling, update_cuts = _halve(step, cuts)
         yield from p.step.split(p.cuts)
         update = Step(GEMM, (coupling, p.step.c), q.step.c_in, q.step.c, -1, step.alpha, step.factor_uses)
-        yield from update.split(update_cuts)
+        yield from update._replace(precise=step.precise).split(update_cuts)
         yield from q.step._replace(alpha=1, c_in=q.step.c).split(q.cuts)
 
 
@@ -101,13 +101,15 @@ def _split_cholesky(step: Step, cuts: Cuts) -> Iterator[Step]:
     triangle, adjoint = corner.structured("triangular", lower=True), panel.T
     if factor.structure == "hermitian":
         triangle, adjoint = triangle.conjugate(), panel.H
-    solve = Step(TRSM, (triangle,), a.block(q, p).T, panel.T, factor_uses=uses)
-    update = Step(SYRK, (panel, adjoint), a.block(q, q), rest, -1, 1, uses)
+    solve = Step(TRSM, (triangle,), a.block(q, p).T, panel.T, factor_uses=uses, precise=True)
+    update = Step(SYRK, (panel, adjoint), a.block(q, q), rest, -1, 1, uses, precise=True)
+    first = step._replace(c_in=a.block(p, p), c=corner, factor_uses=uses)
+    last = first._replace(c_in=rest, c=rest, rows_before=step.rows_before + q[0])
 
-    yield from Step(POTRF, (), a.block(p, p), corner, 1, 0, uses, step.rows_before).split(Cuts(top, top, top))
+    yield from first.split(Cuts(top, top, top))
     yield from map(Step.along_rows, solve.split(Cuts(top, bottom, top)))
     yield from map(Step.along_rows, update.split(Cuts(bottom, bottom, top)))
-    yield from Step(POTRF, (), rest, rest, 1, 0, uses, step.rows_before + q[0]).split(Cuts(bottom, bottom, bottom))
+    yield from last.split(Cuts(bottom, bottom, bottom))
 
 
 def _split_stripes(step: Step, cuts: Cuts) -> Iterator[Step]:

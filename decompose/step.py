@@ -89,6 +89,8 @@ class Step(NamedTuple):
     constants: tuple[Scalar, ...] = ()
     """The scalars of its expression."""
     stack: Stack | None = None
+    precise: bool = False
+    """It takes a little longer to round less. A factorisation's steps do, so that its residual is near LAPACK's."""
 
     @property
     def dtype(self) -> DType:

@@ -95,3 +95,9 @@ class Packed(NamedTuple):
 
     buffer: Memory
     depth: int
+    first: int = 0
+    packed_depth: int | None = None
+    """If the product takes only `depth` terms from `first` on, the number of terms that were packed."""
+
+    def terms(self, first: int, count: int) -> "Packed":
+        return Packed(self.buffer, count, first, self.depth)

@@ -1,16 +1,13 @@
 """The launcher of Cholesky's factorisation, which splits a step into leaves, solves and products."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from blasgraph.kernels.block import Block
 from blasgraph.kernels.footprint import Footprint
-from blasgraph.kernels.launch import Launch, Memory, Number, Report
-from blasgraph.kernels.products import Products
+from blasgraph.kernels.launch import Launch, Memory, Report
+from blasgraph.kernels.products import Update
 from blasgraph.kernels.programs import Compiler
 from blasgraph.kernels.triangular import Triangular
-
-Update = Callable[[Number, Block, Block, Number, Block, Memory | None], list[Launch]]
-"""A launcher like `Products.update`."""
 
 
 class Cholesky:
@@ -20,8 +17,8 @@ class Cholesky:
     substituted with once. Halving the triangle instead would do it once for every level.
     """
 
-    def __init__(self, compiler: Compiler, footprint: Footprint, products: Products, triangular: Triangular) -> None:
-        self._footprint, self._products, self._triangular = footprint, products, triangular
+    def __init__(self, compiler: Compiler, footprint: Footprint, update: Update, triangular: Triangular) -> None:
+        self._footprint, self._update, self._triangular = footprint, update, triangular
         side = footprint.cholesky_items_across
         defines = {"ITEMS": side * side, "SIDE": side, "LEAF": footprint.cholesky_leaf}
         self._leaf = compiler.kernel("cholesky.cl", "factor", side * side, defines)
@@ -40,7 +37,7 @@ class Cholesky:
                 return
             middle = left + self._footprint.cholesky_cut(right - left)
             yield from factor(left, middle, updates[1:])
-            yield from _subtract(updates[0] if updates else self._products.update, a, left, middle, right, scratch)
+            yield from _subtract(updates[0] if updates else self._update, a, left, middle, right, scratch)
             yield from factor(middle, right, updates[1:])
 
         return list(factor(0, a.rows, first_updates))

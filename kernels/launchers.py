@@ -1,5 +1,7 @@
 """All launchers of one device and precision, behind one object."""
 
+import copy
+from functools import cached_property
 from typing import Protocol
 
 from blasgraph.kernels.block import Block, Packed
@@ -12,6 +14,7 @@ from blasgraph.kernels.products import Products
 from blasgraph.kernels.programs import Compiler
 from blasgraph.kernels.recipe import Recipe
 from blasgraph.kernels.reductions import Reductions
+from blasgraph.kernels.short_sums import ShortSums
 from blasgraph.kernels.triangular import Triangular
 from blasgraph.kernels.unpacked_tilings import Rated, tilings_of
 
@@ -48,13 +51,21 @@ class Kernels:
         elementwise = Elementwise(compiler, recipe.items)
         products = Products(compiler, self.footprint, elementwise)
         triangular = Triangular(compiler, self.footprint, products, elementwise)
+        self._short_sums = ShortSums(products, triangular)
         self.pack = products.pack
         self.multiply = products.multiply
         self.multiply_members = products.multiply_members
         self.trsm = triangular.trsm
         self.trmm = triangular.trmm
         self.trmm_into = triangular.trmm_into
-        self.potrf = Cholesky(compiler, self.footprint, products, triangular).potrf
+        self.potrf = Cholesky(compiler, self.footprint, self._short_sums.update, triangular).potrf
         self.scale = elementwise.scale
         self.map = Maps(compiler, recipe.items).map
         self.reduce = Reductions(compiler, self.footprint.reductions).reduce
+
+    @cached_property
+    def precise(self) -> "Kernels":
+        """The same launchers, but products and solves keep their sums short, as `potrf` always does."""
+        kernels = copy.copy(self)
+        kernels.multiply, kernels.trsm = self._short_sums.multiply, self._short_sums.trsm
+        return kernels

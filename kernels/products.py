@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from blasgraph.kernels.unpacked import Unpacked
 _SOURCES = {"tensor": "multiply_tensor.cl", "local-memory": "multiply_local.cl", "vector": "multiply_vector.cl"}
 _MOST_LAYERS = 65535  # NVIDIA's limit on the work-groups along dimension 1
 _FACTORS = struct.Struct("2q4i")
+
+Update = Callable[[Number, Block, Block, Number, Block, Memory | None], list[Launch]]
+"""A launcher like `Products.update`."""
 
 
 class Panels(NamedTuple):
@@ -147,8 +151,9 @@ class Products:
         c: Block,
     ) -> Launch:
         if isinstance(a, Packed):
-            pitch = self._footprint.pitch(a.depth)
-            left, right = Panels(a.buffer, 0, pitch), Panels(b.buffer, 0, pitch)
+            pitch, skipped = self._footprint.pitch(a.packed_depth or a.depth), a.first * self._footprint.parts
+            left = Panels(a.buffer, skipped * self._footprint.panel("left"), pitch)
+            right = Panels(b.buffer, skipped * self._footprint.panel("right"), pitch)
             return self.multiply_panels(grid, alpha, left, right, a.depth, beta, c)
         assert isinstance(b, Block), "both factors are packed, or neither"
         if grid.tiling:

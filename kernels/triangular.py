@@ -1,6 +1,6 @@
 """Launchers of trsm and trmm. They split a step into *leaves*, small triangles on the diagonal, and products."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,12 +9,15 @@ from blasgraph.kernels.elementwise import Elementwise
 from blasgraph.kernels.footprint import Footprint
 from blasgraph.kernels.integers import ceil_div, round_up
 from blasgraph.kernels.launch import Argument, Launch, Memory, Number, scalar_argument
-from blasgraph.kernels.products import Panels, Products
+from blasgraph.kernels.products import Panels, Products, Update
 from blasgraph.kernels.programs import Compiler, Kernel
 from blasgraph.kernels.specialise import layout_defines
 
 _HELD_BY_ITEM = 16  # the elements of B that a work-item of leaves_group.cl holds
-_TALLEST_UNPACKED_SOLVE = 768  # rows; a taller one is faster as two solves and a product, whose tiles are wider
+_TALLEST_UNPACKED_SOLVE = 400  # rows; a taller one is faster as two solves and a product, whose tiles are wider
+
+Solve = Callable[[Number, Block, Block, Memory | None], list[Launch]]
+"""A launcher like `Triangular.trsm`."""
 
 
 class Triangular:
@@ -39,7 +42,7 @@ class Triangular:
         """b = alpha inverse(a) b in place. Each row is scaled by alpha once, in the first kernel that changes it."""
         a, b = as_lower(a, b)
         if self._footprint.unpacked_tilings:
-            return list(self._trsm_unpacked(alpha, a, b))
+            return self._trsm_unpacked(alpha, a, b, None)
         if packed := self._packed_factors(b, scratch):
             return list(self._trsm_packed(alpha, a, b, packed))
         return list(self._trsm_directly(alpha, a, b))
@@ -63,16 +66,11 @@ class Triangular:
             return self._elementwise.scale(1, b, 0, c) + self.trmm(alpha, a, c, scratch)
         return [self._products.unpacked.trmm(alpha, *as_lower(a, b), as_lower(a, c)[1])]
 
-    def _trsm_unpacked(self, alpha: Number, a: Block, b: Block) -> Iterator[Launch]:
-        """Solves the upper half of the rows, takes it from the lower half, and solves that."""
+    def _trsm_unpacked(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
         if b.rows <= _TALLEST_UNPACKED_SOLVE:
-            yield self._products.unpacked.trsm(alpha, a, b)
-            return
+            return [self._products.unpacked.trsm(alpha, a, b)]
         cut = round_up(b.rows // 2, self._leaf)
-        (a11, a21, a22), upper, lower = a.quarters(cut), rows_of(b, 0, cut), rows_of(b, cut, b.rows)
-        yield from self._trsm_unpacked(alpha, a11, upper)
-        yield from self._products.multiply(-1, a21, upper, alpha, lower, None)
-        yield from self._trsm_unpacked(1, a22, lower)
+        return solve_by_halves(self._trsm_unpacked, self._products.multiply, cut, alpha, a, b, scratch)
 
     def _trmm_unpacked(self, alpha: Number, a: Block, b: Block, scratch: Memory) -> list[Launch]:
         """Work-groups would overwrite rows of b that others still need, so they all read a copy."""
@@ -167,6 +165,15 @@ class _PackedFactors:
     def right(self, k: int) -> Panels:
         offset = self._right_start + k * self._footprint.parts * self._footprint.panel("right")
         return Panels(self._scratch, offset, self._pitch)
+
+
+def solve_by_halves(
+    solve: Solve, update: Update, cut: int, alpha: Number, a: Block, b: Block, scratch: Memory | None
+) -> list[Launch]:
+    """b = alpha inverse(a) b in place, where a is lower triangular and is cut after `cut` rows."""
+    # X1 = alpha A11⁻¹ B1;   X2 = alpha B2 - A21 X1;   X2 = A22⁻¹ X2
+    (a11, a21, a22), b1, b2 = a.quarters(cut), rows_of(b, 0, cut), rows_of(b, cut, b.rows)
+    return [*solve(alpha, a11, b1, scratch), *update(-1, a21, b1, alpha, b2, scratch), *solve(1, a22, b2, scratch)]
 
 
 def as_lower(a: Block, b: Block) -> tuple[Block, Block]:

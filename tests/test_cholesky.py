@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blasgraph as bg
+from blasgraph.scheduler.plan_and_trace import planned_job_of
 from tests import rig
 from tests.reference import (
     PRECISIONS,
@@ -142,3 +143,10 @@ def test_the_next_diagonal_tile_is_factored_before_the_updates_end():
 def test_eight_simulated_gpus_reach_three_quarters_of_ideal():
     trace = simulated(98304, bg.Machine.bundled("h200x8"))
     assert trace.plan.bounds.ideal >= 0.75 * trace.makespan
+
+
+def test_every_step_of_a_factorisation_is_precise():
+    plan = bg.plan(bg.lazy.cholesky(bg.placeholder((500, 500)), uplo="upper"), rig.machine(132), tile=100)
+    steps = [step for step in planned_job_of(plan).schedule.graph.steps if step.flops]
+    assert {step.kind.name for step in steps} == {"potrf", "trsm", "syrk", "gemm"}
+    assert all(step.precise for step in steps)

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import blasgraph as bg
 from blasgraph.kernels import programs
+from blasgraph.kernels.residues import family
+from blasgraph.moduli import moduli_counts
 from tests import rig
 from tests.exact import errors_in_roundings, kinds_of_factors, proved_roundings
 from tests.reference import PRECISIONS, assert_close, expected, random_matrix, well_conditioned
@@ -213,3 +215,20 @@ def test_long_single_precision_sums_are_guarded_by_some_of_their_terms(unsplit):
         result, share = run(unsplit, bg.lazy.gemm(left, right))
         assert share == passes
         assert errors_in_roundings(result, left, right).max() <= proved_roundings(13000)
+
+
+def test_a_factorisation_takes_one_more_modulus(monkeypatch):
+    """The last corner of A exceeds a Gram matrix only by the identity, so its factor shows that product's error."""
+    k = 2048
+    panel = np.random.default_rng(0).standard_normal((16, k))
+    gram = panel.astype(np.longdouble) @ panel.T
+    a = np.block([[np.eye(k), panel.T], [panel, gram.astype(float) + np.eye(16)]])
+
+    def error():
+        with closing(forced(tile=k)) as scheduler:
+            corner = scheduler.run(bg.lazy.cholesky(a, uplo="lower"))[k:, k:]
+        return np.linalg.norm(np.tril(corner @ corner.T + gram - a[k:, k:], -1))
+
+    ours = error()
+    monkeypatch.setattr(family, "fewest_moduli", lambda dtype, precise: moduli_counts(dtype)[0])
+    assert ours < error() / 3

@@ -19,6 +19,15 @@
 
 #define EACH_FROM(first, i) UNROLL_PATCH for (int i = 0; i < PATCH; i++) if (i >= (first))
 
+#define LOAD_COLUMN(to, held) EACH_FROM(held, i) to[i] = given_at(data, a, row + i * SIDE, col + (held) * SIDE)
+
+// Outside the triangle it loads another element and drops it. Without a branch, all loads can be under way at once.
+INLINE number given_at(global const number *data, View a, int row, int col) {
+    bool stored = is_stored(a, row, col);
+    number x = data[position(a, stored ? row : 0, stored ? col : 0)];
+    return stored ? x : 0;
+}
+
 // `rows_before` are the step's rows above this block. The step's report is the order of its first leading minor that
 // is not positive definite, or 0. After such a minor the arithmetic goes on, and gives NaN.
 KERNEL(ITEMS) void factor(global number *data, View a, int rows_before, global long *reports, int report,
@@ -28,13 +37,12 @@ KERNEL(ITEMS) void factor(global number *data, View a, int rows_before, global l
     int col = a.row_major ? item % SIDE : item / SIDE, first_bad = 0;
     number x[PATCH][PATCH];  // minus the sum of the products so far, and in the end L
     EACH_FROM(0, j) EACH_FROM(j, i) x[i][j] = 0;
+    number given[PATCH], next_given[PATCH];  // A's own elements, which are loaded ahead so that nobody waits for them
+    LOAD_COLUMN(next_given, 0);
 
     EACH_FROM(0, held) {
-        number given[PATCH];
-        EACH_FROM(held, i) {
-            bool stored = is_stored(a, row + i * SIDE, col + held * SIDE);
-            given[i] = stored ? data[position(a, row + i * SIDE, col + held * SIDE)] : 0;
-        }
+        EACH_FROM(held, i) given[i] = next_given[i];
+        LOAD_COLUMN(next_given, held + 1);
         for (int owner = 0; owner < smaller(SIDE, a.rows - held * SIDE); owner++) {
             int k = held * SIDE + owner;
             local number *column = published[k % 2];

@@ -47,11 +47,11 @@ INLINE int moduli_needed(Totals totals, int depth) {
     return smaller(MOST_MODULI, FEWEST_MODULI + (unevenness > 3) + (unevenness > 7));
 }
 
-INLINE Row described(Totals totals, int depth) {
+INLINE Row described(Totals totals, int depth, int fewest_moduli) {
     // A row of zeros is exact. Any other is refused, by a `rounding` of NaN, unless that is replaced below.
     Row row = {0, 0, FEWEST_MODULI, totals.terms, totals.terms ? NAN : 0, 0};
     if (!(totals.squares > LEAST_SQUARES && totals.squares < MOST_SQUARES)) return row;  // also NaN and infinity
-    row.moduli = moduli_needed(totals, depth);
+    row.moduli = max(fewest_moduli, moduli_needed(totals, depth));
     row.shift = exponent_of(capacities[row.moduli] / totals.squares) >> 1;
     row.magnitude_shift = 4 - exponent_of(totals.magnitudes / depth);  // their mean becomes 16 to 32
 
@@ -67,7 +67,7 @@ INLINE Row described(Totals totals, int depth) {
     return row;
 }
 
-KERNEL(ITEMS) void measure_rows(global uchar *buffer, Factor factor) {
+KERNEL(ITEMS) void measure_rows(global uchar *buffer, Factor factor, int fewest_moduli) {
     local Totals shares[SHARERS][16];
     uint item = get_local_id(0), sharer = item / 16, row = get_group_id(0) * 16 + item % 16;
     global const packed_real *term = (global const packed_real *)buffer + factor.panels_at;
@@ -83,6 +83,6 @@ KERNEL(ITEMS) void measure_rows(global uchar *buffer, Factor factor) {
     barrier(CLK_LOCAL_MEM_FENCE);
     if (sharer == 0) {
         for (int other = 1; other < SHARERS; other++) totals = joined(totals, shares[other][item]);
-        rows_of(buffer, factor)[row] = described(totals, factor.depth);
+        rows_of(buffer, factor)[row] = described(totals, factor.depth, fewest_moduli);
     }
 }

@@ -23,16 +23,26 @@ INLINE number term(global const number *data, View x, int layers, int i, int j, 
     for (int major = get_local_id(0) / TILE; major < (majors); major += ceil_div(ITEMS, TILE)) \
         for (int minor = get_local_id(0) % TILE; minor < (minors); minor += smaller(ITEMS, TILE))
 
+// A GPU reaches its bandwidth only with several loads under way for each work-item. So this loop has no branches.
+INLINE void load_square(local number (*square)[TILE + 1], global const number *data, View x, int top, int left) {
+    int major = get_local_id(0) / TILE, minor = get_local_id(0) % TILE;
+    UNROLL for (int pass = 0; pass < (ITEMS > 1 ? TILE * TILE / ITEMS : 0); pass++, major += ITEMS / TILE) {
+        int i = x.row_major ? major : minor, j = x.row_major ? minor : major;
+        square[i][j] = read_plain(data, x, top + i, left + j);
+    }
+}
+
 KERNEL(ITEMS) void scale(global const number *data_x, View x, int layers, global number *data_y, View y, number alpha,
                          number beta) {
-    local number turned[TILE][TILE + 1];  // the extra column keeps rows in different banks
+    local number square[TILE][TILE + 1];  // the extra column keeps rows in different banks
     int across = ceil_div(y.cols, TILE), top = get_group_id(0) / across * TILE, left = get_group_id(0) % across * TILE;
     int rows = smaller(TILE, y.rows - top), cols = smaller(TILE, y.cols - left);
+    bool copies = layers == 1 && equals_real(alpha, 1) && equals_real(beta, 0);
+    bool copies_all = copies && is_plain(y, top, left, TILE, TILE);
 
 #if ITEMS == 1
     // A CPU moves whole vectors only in a loop without bounds checks.
-    if (layers == 1 && equals_real(alpha, 1) && equals_real(beta, 0) && x.col_stride == 1 && y.col_stride == 1 &&
-        !x.conjugated && is_plain(y, top, left, TILE, TILE)) {
+    if (copies_all && x.col_stride == 1 && y.col_stride == 1 && !x.conjugated) {
         for (int i = top; i < top + TILE; i++) {
             number row[TILE];
             UNROLL for (int j = 0; j < TILE; j++) row[j] = data_x[position(x, i, left) + j];
@@ -44,12 +54,16 @@ KERNEL(ITEMS) void scale(global const number *data_x, View x, int layers, global
 
     // Neighbouring work-items should touch neighbouring memory. So a column-major X is read down its columns into
     // local memory, and from there along its rows.
-    bool turn = !x.row_major;
-    EACH_OF(j, turn ? cols : 0, i, rows)
-        if (is_stored(y, top + i, left + j)) turned[i][j] = term(data_x, x, layers, top + i, left + j, alpha);
+    bool turn = !x.row_major, loads_all = ITEMS > 1 && copies_all;
+    if (loads_all) {
+        load_square(square, data_x, x, top, left);
+    } else {
+        EACH_OF(j, turn ? cols : 0, i, rows)
+            if (is_stored(y, top + i, left + j)) square[i][j] = term(data_x, x, layers, top + i, left + j, alpha);
+    }
     AWAIT_GROUP();
     EACH_OF(i, rows, j, cols)
         if (is_stored(y, top + i, left + j))
             update_element(data_y, y, top + i, left + j,
-                           turn ? turned[i][j] : term(data_x, x, layers, top + i, left + j, alpha), beta);
+                           turn || loads_all ? square[i][j] : term(data_x, x, layers, top + i, left + j, alpha), beta);
 }

@@ -23,7 +23,7 @@ from blasgraph.kernels.residues.layout import (
 )
 from blasgraph.kernels.residues.tables import table_defines
 from blasgraph.kernels.specialise import layout_defines
-from blasgraph.moduli import moduli_counts
+from blasgraph.moduli import fewest_moduli, moduli_counts
 
 _PRODUCT_TAIL = struct.Struct("2qi4x")  # of the `Product` of residue_blocks.cl
 _ROWS_MEASURED_TOGETHER = 16
@@ -71,17 +71,18 @@ class ResidueFamily:
         self._list_accepted = kernel("residue_list.cl", "list_accepted")
         self._rebuild = kernel("residue_rebuild.cl", "rebuild")
 
-    def pack(self, side: Side, source: Block, target: Memory) -> list[Launch]:
+    def pack(self, side: Side, source: Block, target: Memory, precise: bool = False) -> list[Launch]:
         """Packs a factor as `Kernels.pack` does, and also writes its residues."""
-        return self.pack_into(side, source, Factor(target, self.footprint.factor(side, source.rows, source.cols)))
+        factor = Factor(target, self.footprint.factor(side, source.rows, source.cols))
+        return self.pack_into(side, source, factor, precise)
 
-    def pack_into(self, side: Side, source: Block, target: Factor) -> list[Launch]:
+    def pack_into(self, side: Side, source: Block, target: Factor, precise: bool) -> list[Launch]:
         launches = [self._fallback.pack_into(side, source, _panels(target, target.layout.slices[0]))]
         for part in target.layout.slices:
-            arguments = target.buffer, part.argument()
+            arguments, fewest = (target.buffer, part.argument()), fewest_moduli(self._dtype, precise)
             chunks = ceil_div(part.extent, SQUARE) * ceil_div(part.depth, SQUARE) * SQUARE * SQUARE // 16
             launches += [
-                Launch(self._measure_rows, (ceil_div(part.extent, _ROWS_MEASURED_TOGETHER), 1), arguments),
+                Launch(self._measure_rows, (ceil_div(part.extent, _ROWS_MEASURED_TOGETHER), 1), (*arguments, fewest)),
                 Launch(self._write_planes, (chunks // self._items, 1), arguments),
             ]
         return launches

@@ -1,10 +1,12 @@
 """The products of one step, by residues."""
 
+from functools import partial
+
 from blasgraph.kernels.block import Block, Packed
 from blasgraph.kernels.launch import Launch, Memory, Number, Report
 from blasgraph.kernels.residues.family import Factor, ResidueFamily
 from blasgraph.kernels.residues.layout import halving_cut
-from blasgraph.kernels.triangular import as_lower, rows_of
+from blasgraph.kernels.triangular import as_lower, rows_of, solve_by_halves
 
 
 class ResidueStep:
@@ -14,8 +16,9 @@ class ResidueStep:
     that remain go to the native kernels.
     """
 
-    def __init__(self, family: ResidueFamily, halvings: int, report: Report) -> None:
-        self._family, self._native, self._halvings, self._report = family, family.native, halvings, report
+    def __init__(self, family: ResidueFamily, halvings: int, report: Report, precise: bool = False) -> None:
+        self._family, self._halvings, self._report, self._precise = family, halvings, report, precise
+        self._native = family.native.precise if precise else family.native
 
     def multiply(
         self, alpha: Number, a: Block | Packed, b: Block | Packed, beta: Number, c: Block, scratch: Memory | None
@@ -40,15 +43,10 @@ class ResidueStep:
         return self._native.potrf(a, scratch, pivots, [self.update] * self._halvings)
 
     def _trsm(self, halvings: int, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
-        # X1 = alpha A11⁻¹ B1;   X2 = alpha B2 - A21 X1;   X2 = A22⁻¹ X2
         if not halvings or b.rows < 2:
             return self._native.trsm(alpha, a, b, scratch)
-        (a11, a21, a22), (b1, b2) = a.quarters(halving_cut(a.rows)), _halves(b)
-        return [
-            *self._trsm(halvings - 1, alpha, a11, b1, scratch),
-            *self.update(-1, a21, b1, alpha, b2, scratch),
-            *self._trsm(halvings - 1, 1, a22, b2, scratch),
-        ]
+        solve = partial(self._trsm, halvings - 1)
+        return solve_by_halves(solve, self.update, halving_cut(a.rows), alpha, a, b, scratch)
 
     def _trmm(self, halvings: int, alpha: Number, a: Block, b: Block, c: Block, scratch: Memory | None) -> list[Launch]:
         # C2 = alpha A22 B2;   C2 += alpha A21 B1;   C1 = alpha A11 B1.   In this order, C may be B.
@@ -70,11 +68,11 @@ class ResidueStep:
         layouts = self._family.footprint.update(c.rows, c.cols, a.cols, triangle=c.structure != "general")
         left, right = (Factor(scratch, layout) for layout in layouts)
         assert right.layout.end <= scratch.size, "scratch is for another step"
-        packing = self._family.pack_into("left", a, left)
+        packing = self._family.pack_into("left", a, left, self._precise)
         if self._family.footprint.sides_alike and b.transposed()._replace(conjugated=a.conjugated) == a:
             right = left  # only real sides are alike, so a conjugate makes no difference
         else:
-            packing += self._family.pack_into("right", b.transposed(), right)
+            packing += self._family.pack_into("right", b.transposed(), right, self._precise)
         return packing + self._family.multiply_factors(alpha, left, right, beta, c, scratch, self._report)
 
 

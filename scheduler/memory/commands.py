@@ -127,6 +127,8 @@ class Pack(Command):
     target: int
     residues: bool
     """It also writes the factor's residues."""
+    precise: bool
+    """Those are for precise steps."""
 
 
 @dataclass(slots=True)

@@ -33,6 +33,7 @@ class PackedCopy:
     view: View
     nbytes: int
     residues: bool
+    precise: bool
     uses: list[int] = field(default_factory=list)
     buffer: Buffer | None = None
 
@@ -142,8 +143,8 @@ class Forecast:
         if needs.packed:
             a, b = step.inputs
             packed = (
-                self._use_packed(position, device, "left", a, needs),
-                self._use_packed(position, device, "right", b.T, needs),
+                self._use_packed(position, device, "left", a, needs, step.precise),
+                self._use_packed(position, device, "right", b.T, needs, step.precise),
             )
         for view in step.reads[len(packed) :]:
             self.matrices[view.matrix].note_plain_use(device, view, position)
@@ -155,14 +156,16 @@ class Forecast:
             output.note_read(step.c.rect, position)
         return Turn(node, needs, packed, fenced)
 
-    def _use_packed(self, position: int, device: int, side: Side, view: View, needs: Needs) -> PackedCopy:
+    def _use_packed(
+        self, position: int, device: int, side: Side, view: View, needs: Needs, precise: bool
+    ) -> PackedCopy:
         residues = bool(needs.residue_levels)
         matrix = self.matrices[view.matrix]
         version = matrix.last_write(view.rect)
-        key = device, needs.sides_alike or side, residues, view, version
+        key = device, needs.sides_alike or side, residues, precise, view, version
         copy = self._packed.get(key)
         if copy is None:
-            copy = self._packed[key] = PackedCopy(side, view, needs.packed[side == "right"], residues)
+            copy = self._packed[key] = PackedCopy(side, view, needs.packed[side == "right"], residues, precise)
             matrix.note_plain_use(device, view, position)  # only to pack it
         copy.uses.append(position)
         matrix.note_read(view.rect, position)

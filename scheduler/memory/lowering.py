@@ -146,7 +146,8 @@ class _Lowering:
         target.evict = partial(self._forget, device, copy)
         index = len(self._commands)
         after = (*source.read(index), *target.write(index))
-        self._commands.append(Pack(device, "pack", after, copy.side, view, source.slot, target.number, copy.residues))
+        places = source.slot, target.number
+        self._commands.append(Pack(device, "pack", after, copy.side, view, *places, copy.residues, copy.precise))
         used.append(view)
         return target
 

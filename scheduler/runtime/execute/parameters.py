@@ -57,8 +57,10 @@ class Parameters:
                 launches = self._step_launches(command, device)
             case Pack(side=side, view=view):
                 source, target = self._block(command.source, view), self._buffer(command.target)
-                packer = _residues(device, view.dtype) if command.residues else device.kernels(view.dtype)
-                launches = packer.pack(side, source, target)
+                if command.residues:
+                    launches = _residues(device, view.dtype).pack(side, source, target, command.precise)
+                else:
+                    launches = device.kernels(view.dtype).pack(side, source, target)
             case Fill(rect=rect, dtype=dtype):
                 launches = device.kernels(dtype).scale(0, None, 0, self._block(command.target, View("", rect, dtype)))
             case Copy():
@@ -77,9 +79,9 @@ class Parameters:
         alpha, beta = self._scalar(step.alpha, step.dtype), self._scalar(step.beta, step.dtype)
         scratch = None if command.scratch is None else self._buffer(command.scratch)
         c_in = step.c_in and (self._block(command.c_in, step.c_in) if command.c_in else c)
-        multiplier: Multiplier = kernels
+        multiplier: Multiplier = kernels.precise if step.precise else kernels
         if accepted := self.reports.parameter(command, "accepted"):
-            multiplier = ResidueStep(_residues(device, step.dtype), command.residue_levels, accepted)
+            multiplier = ResidueStep(_residues(device, step.dtype), command.residue_levels, accepted, step.precise)
         pivots = self.reports.parameter(command, "pivots")
         terms = step.expression.terms if step.expression else ()
         constants = [self._scalar(constant, step.dtype) for constant in step.constants]
