@@ -103,9 +103,9 @@ def test_large_tensors_whose_tiles_cuda_fills_itself(torch, device):
 
 
 def test_the_manuals_sample(torch):
-    """Its fence keeps it from `test_docs.py`, which must pass without PyTorch."""
+    """`test_docs.py` only runs it."""
     page, names = (rig.ROOT / "docs" / "data.md").read_text(encoding="utf-8"), {}
-    exec(page.split("```py\n")[1].split("```")[0], names)
+    exec(page.split("```python\n")[1].split("```")[0], names)
     gram = names["a"].T @ names["a"] / names["a"].norm()
     torch.testing.assert_close(names["square"].cpu(), (gram @ gram).cpu())
 

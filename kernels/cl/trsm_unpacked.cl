@@ -72,44 +72,46 @@ INLINE bool solve_column(number x[TERMS], local Stage *stage, View a, int first_
     return is_right;
 }
 
-// Solves the first `rows` rows of one column of the stage, and writes them to the stage and to `result`.
-INLINE void substitute(local Stage *stage, View a, int first_row, int rows, uint col, local const Divisor *divisors,
-                       global number *result, long stride) {
+// Solves the first `rows` rows of one column of the stage, in place.
+INLINE void substitute(local Stage *stage, View a, int first_row, int rows, uint col, local const Divisor *divisors) {
     number x[TERMS];
     if (PARTS == 2 || !solve_column(x, stage, a, first_row, rows, col, divisors, true))
         solve_column(x, stage, a, first_row, rows, col, divisors, false);
-    UNROLL for (int k = 0; k < TERMS; k++) {
-        *element_of_b(stage, k, col) = x[k];
-        if (k < rows) result[k * stride] = x[k];
+    UNROLL for (int k = 0; k < TERMS; k++) *element_of_b(stage, k, col) = x[k];
+}
+
+// The whole group writes a solved stage to B, so that neighbouring work-items write neighbouring memory.
+INLINE void store_stage(local Stage *stage, global number *data, View b, int top, int left) {
+    UNROLL_ON_GPU for (uint pass = 0; pass < ceil_div(TERMS * TILE_COLS, ITEMS); pass++) {
+        uint e = pass * ITEMS + get_local_id(0);
+        int k = B_ROW_MAJOR ? e % TERMS : e / TILE_COLS, col = B_ROW_MAJOR ? e / TERMS : e % TILE_COLS;
+        if (e < TERMS * TILE_COLS && left + col < b.rows && top + k < b.cols)
+            data[position(b, left + col, top + k)] = *element_of_b(stage, k, col);
     }
 }
 
 KERNEL(ITEMS) void trsm(global const number *data_a, View a, global number *data_b, View b, number alpha) {
     local Stage stages[STAGES] __attribute__((aligned(128)));
-    local Divisor divisors[TERMS];
+    local Divisor divisors[TILE_ROWS];
     Corner tile = {0, get_group_id(0) * TILE_COLS};
     int col = get_local_id(0);
     for (; tile.top < a.rows; tile.top += TILE_ROWS) {
         int rows = smaller(TILE_ROWS, a.rows - tile.top);
+        number diagonal = !a.unit && col < rows ? read_plain(data_a, a, tile.top + col, tile.top + col) : from_real(1);
         Ring ring = start_ring(stages, data_a, a, data_b, b, tile, 0, tile.top + rows);
+        if (col < TILE_ROWS) divisors[col] = divisor_of(diagonal);
         Sums sums;
         EACH_SUM(i, p) sums[i][p] = 0;
         add_stages(sums, &ring, tile.top / TERMS);
         _Pragma("unroll 1") for (int first_row = 0; first_row < rows; first_row += TERMS) {
             local Stage *stage = current_stage(&ring);
             fill(&ring);
-            if (col < TERMS) {
-                bool divides = !a.unit && first_row + col < rows;
-                number diagonal = element_of_a(stage, a.conjugated, first_row + col, col);
-                divisors[col] = divisor_of(divides ? diagonal : from_real(1));
-            }
             subtract_sums(stage, first_row, alpha, sums);
             barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // the results replace rows that others have read
-            if (col < smaller(TILE_COLS, b.rows - tile.left)) {
-                global number *result = data_b + position(b, tile.left + col, tile.top + first_row);
-                substitute(stage, a, first_row, rows - first_row, col, divisors, result, b.col_stride);
-            }
+            if (col < smaller(TILE_COLS, b.rows - tile.left))
+                substitute(stage, a, first_row, rows - first_row, col, divisors + first_row);
             barrier(CLK_LOCAL_MEM_FENCE);
+            store_stage(stage, data_b, b, tile.top + first_row, tile.left);
             // This spoils the sums of solved rows with the absent triangle, but nothing reads those again.
             if (first_row + TERMS < warp_row() + WARP_ROWS) add_stage(sums, stage, ring.conjugated);
             turn(&ring);

@@ -20,6 +20,9 @@ _BYTES_PER_FLOP = 0.05
 _DIAGONAL_ROWS: dict[str, int] = {"syrk": 256, "trmm": 1024, "trsm": 512, "potrf": 1024}
 """A step on the diagonal runs at a GEMM's rate, as if it had this many more rows. So large ones lose least."""
 
+_SHARE_OF_RATE = {"potrf": 0.9}
+"""Its products keep their sums short, and so pass over C more often."""
+
 _SECONDS_PER_ROW = {"trsm": 0.2e-6, "potrf": 0.7e-6}
 """These kinds' leaves run one after the other, however few columns they have."""
 
@@ -45,11 +48,16 @@ def launching_seconds(kind: Kind, rows: float) -> float:
     return rows * _SECONDS_PER_ROW.get(kind.name, 0.0) / 2
 
 
+def native_rate(device: DeviceModel, kind: Kind, dtype: DType) -> float:
+    """Flops per second of the native products within a step."""
+    return device.rate(dtype) * _SHARE_OF_RATE.get(kind.name, 1)
+
+
 def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) -> float:
     m, n, k = shape
     flops = kind.flops(shape, dtype)
     touched = m * (n if flops else max(n, k)) * _PASSES.get(kind.name, 1)
-    arithmetic = flops * (1 + _DIAGONAL_ROWS.get(kind.name, 0) / max(1, m)) / device.rate(dtype)
+    arithmetic = flops * (1 + _DIAGONAL_ROWS.get(kind.name, 0) / max(1, m)) / native_rate(device, kind, dtype)
     return arithmetic + m * _SECONDS_PER_ROW.get(kind.name, 0.0) + memory_seconds(device, touched * dtype.itemsize)
 
 

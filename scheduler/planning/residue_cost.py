@@ -11,7 +11,7 @@ from blasgraph.decompose.step import Kind, Shape
 from blasgraph.decompose.view import DType
 from blasgraph.moduli import guard_stride, moduli_counts
 from blasgraph.scheduler.machines.machine import DeviceModel
-from blasgraph.scheduler.planning.cost import LAUNCH_SECONDS, memory_seconds, step_seconds
+from blasgraph.scheduler.planning.cost import LAUNCH_SECONDS, memory_seconds, native_rate, step_seconds
 from blasgraph.scheduler.planning.footprints import Side, TypicalResidueFootprint
 
 _BLOCK_SIDE, _BLOCKS_IN_SQUARE = 256, 2
@@ -69,7 +69,7 @@ def residue_seconds(
         for product, size in _products_between_halves(kind, shape, level):
             own = residue_seconds(device, product, size, dtype, 1, _sharers_within_a_step(product, dtype))
             guard += 2**level * own.guard
-            rest += 2**level * (own.rest - product.flops(size, dtype) / device.rate(dtype))
+            rest += 2**level * (own.rest - product.flops(size, dtype) / native_rate(device, kind, dtype))
     return ResidueSeconds(guard, rest)
 
 
@@ -89,7 +89,7 @@ def levels_that_gain(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType
         for product, size in [(kind, shape)] if kind.multiplies else _products_between_halves(kind, shape, levels):
             its_sharers = sharers if kind.multiplies else _sharers_within_a_step(product, dtype)
             by_residues += residue_seconds(device, product, size, dtype, 1, its_sharers).total
-            native += step_seconds(device, product, size, dtype)
+            native += step_seconds(device, product, size, dtype) * device.rate(dtype) / native_rate(device, kind, dtype)
         if by_residues > _CLEAR_GAIN * native:
             break
         if residue_seconds(device, kind, shape, dtype, levels + 1, sharers).guard > affordable:
