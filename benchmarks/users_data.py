@@ -24,22 +24,22 @@ def timed(function):
     return time.perf_counter() - start
 
 
-def compare_tensors(scheduler, size, dtype, target):
+def compare_tensors(scheduler, shape, dtype, target):
     import torch
 
-    a, b = torch.randn(2, size, size, dtype=getattr(torch, dtype), device="cuda")
+    a, b = torch.randn(2, *shape, dtype=getattr(torch, dtype), device="cuda")
 
     def theirs():
         torch.matmul(a, b, out=expected)
         torch.cuda.synchronize()
 
     out, expected = torch.empty_like(a), torch.empty_like(a)
-    trace = scheduler.submit(bg.lazy.gemm(a, b, out=out)).trace
+    trace = scheduler.submit(bg.lazy.matmul(a, b, out=out)).trace
     theirs()
-    pairs = [(timed(lambda: scheduler.run(bg.lazy.gemm(a, b, out=out))), timed(theirs)) for _ in range(5)]
+    pairs = [(timed(lambda: scheduler.run(bg.lazy.matmul(a, b, out=out))), timed(theirs)) for _ in range(5)]
     ours, peer = map(statistics.median, zip(*pairs, strict=True))
     print(
-        f"gemm {size} {dtype}: {ours * 1e3:.1f} ms, PyTorch {peer * 1e3:.1f} ms, ratio {peer / ours:.2f} "
+        f"{shape} {dtype}: {ours * 1e3:.2f} ms, PyTorch {peer * 1e3:.2f} ms, ratio {peer / ours:.2f} "
         f"(at least {target}); {trace.bytes_uploaded + trace.bytes_downloaded} bytes through the host; "
         f"relative difference {float((out - expected).norm() / expected.norm()):.1e}",
         flush=True,
@@ -123,7 +123,9 @@ def main():
         if part == "tensors":
             with bg.Scheduler(options.devices) as scheduler:
                 for dtype, target in ("float64", 1.35), ("float32", 2.2):
-                    compare_tensors(scheduler, options.size, dtype, target)
+                    compare_tensors(scheduler, (options.size,) * 2, dtype, target)
+                compare_tensors(scheduler, (512, 512, 512), "float64", 0.4)
+                compare_tensors(scheduler, (256, 256), "float64", 0)
             continue
         for gigabytes in options.gb:
             with tempfile.TemporaryDirectory(dir=options.folder) as folder:
