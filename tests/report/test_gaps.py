@@ -181,7 +181,7 @@ def test_a_slow_download_after_the_last_step():
 @pytest.mark.parametrize(
     ("plan", "cause"),
     [
-        (lambda: jobs.product(8192, 8192, 8192, jobs.machine(1, link_gb_s=2)), "waited for the upload of"),
+        (lambda: jobs.product(4096, 4096, 16384, jobs.machine(1, link_gb_s=2)), "waited for the upload of"),
         (lambda: jobs.product(8, 8, 8, jobs.machine(2)), "The plan gives this device no steps."),
         (lambda: jobs.solve(stripes=3), "no steps left, and waited for step 29 on device 0"),
     ],
