@@ -22,7 +22,7 @@ from blasgraph.scheduler.planning.tiling import Division
 _TRIAL_SECONDS, _TRIAL_SECONDS_PER_STEP = 500e-6, 100e-6
 """Host time to plan and simulate a division. It is counted, not timed, so that a program always gets the same plan."""
 
-_SHARE_OF_THE_JOB, _MOST_SECONDS = 0.25, 2.0
+_SHARE_OF_THE_JOB, _MOST_SECONDS = 1 / 3, 2.0
 """The most that the rivals' trials may take. Only the first job with a program pays it."""
 
 _CLEAR_GAIN = 1.03

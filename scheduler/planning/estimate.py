@@ -78,6 +78,8 @@ def estimate_seconds(
     # factors stream, they sweep a whole block of C from the start, so there is no such ramp.
     ramp = 0.0 if traffic.streams else min(max(link, staging), arithmetic) / math.sqrt(max(1.0, pieces * share))
     first_exchange = max(0.0, exchanges.first_seconds - exchanges.local_share * arithmetic)
+    if calls > 1 and k < step.shape[2]:  # in a chain, sums can start on the tiles that the last call finished first
+        first_exchange /= max(1, dealt[0])
     waits = max(first_tiles, ramp, first_exchange) + last_tile
     # On a CPU a copy takes one of the cores, so that core's share of the time is lost even if the copy overlaps a step.
     one_core = 1 / lead.model.compute_units if lead.model.shares_host_memory else 0.0
