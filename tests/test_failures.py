@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import blasgraph as bg
 from blasgraph import lazy
-from blasgraph.kernels import KernelError
+from blasgraph.kernels import KernelError, is_cpu
 from blasgraph.scheduler.runtime.storage.staging import COPIERS
 from tests import rig
 from tests.faults import STAGES, Saboteur, driver_error, failing
@@ -45,7 +45,8 @@ def chained(a, b):
 def test_a_failure_at_every_command_in_turn(job, stage, in_place):
     saboteur = Saboteur(stage)
     errors = []
-    for turn in count():
+    is_too_long = job is chained and not all(map(is_cpu, rig.devices(3)))  # each turn opens the GPU again
+    for turn in count(step=7 if is_too_long else 1):
         a, b = A.copy(), B.copy()
         op, wanted = job(a, b)
         with saboteur, rig.scheduler(3, in_place, tile=3, arithmetic="native") as scheduler:

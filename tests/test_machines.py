@@ -13,6 +13,7 @@ from blasgraph.cli.devices import devices
 from blasgraph.frontend import scheduler as front
 from blasgraph.scheduler.planning import cost
 from blasgraph.scheduler.runtime.devices import device, rates
+from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.storage.link_rates import link_rates
 from tests import rig
 
@@ -110,6 +111,18 @@ def test_a_model_is_measured_once_and_a_damaged_cache_costs_a_warning(measuremen
     assert machines[0].peer_gb_s > 0  # the devices share a context
     with bg.Scheduler([rig.queue(0)]) as scheduler:
         assert scheduler.machine.devices[0].tflops["float32"] == 2 * machines[0].devices[0].tflops["float32"]
+
+
+def test_contexts_on_one_gpu_lose_time_by_taking_turns(monkeypatch):
+    monkeypatch.setattr(rates, "is_gpu", lambda handle: True)
+    rate = dict.fromkeys(("float32", "float64", "link_gb_s", "host_copy_gb_s"), 1.0)
+    store, handle = rates.RateStore(lambda device: rate, None), rig.devices(1)[0]
+    monkeypatch.setattr(rates.RatesFile, "store", lambda *_: None)
+    together, apart = (
+        store.machine([Device(index, handle, context, 2**20) for index, context in enumerate(contexts)]).devices[0]
+        for contexts in ([rig.context(0)] * 2, [rig.context(0), None])
+    )
+    assert apart.tflops["float32"] == pytest.approx(0.9 * together.tflops["float32"])
 
 
 def test_gpus_are_measured_together_even_after_their_scheduler_has_closed(tmp_path, monkeypatch, cuda):

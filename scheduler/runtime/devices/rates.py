@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
-from blasgraph.kernels import cache_directory, write_atomically
+from blasgraph.kernels import cache_directory, is_gpu, write_atomically
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.machines.machine import DeviceModel, Machine
 from blasgraph.scheduler.runtime.devices.device import Device
@@ -32,6 +32,10 @@ TYPICAL_HOST_COPY_GB_S = 30.0
 _CLEARLY_FASTER = 1.5
 """The factor by which a job must beat a stored rate to replace it. A smaller gain may be noise, or come from data
 that is mostly zeros, which a GPU multiplies at a higher clock."""
+
+_SHARE_WHEN_TAKING_TURNS = 0.9
+"""Contexts on one GPU take turns, and each change of turn loses time. Two on an H100 that multiply unrelated matrices
+together reach this share of one's rate."""
 
 _log = logging.getLogger(__name__)
 _measuring = threading.Lock()
@@ -91,9 +95,9 @@ class RateStore:
                         _FILE.store(known)
             links = self._rates_together([device for device in devices if not device.failure], afresh)
         rates = [known.get(device.model_name) for device in devices]
-        openings = Counter(device.handle for device in devices)
+        shares = _shares_of_hardware(devices)
         models = tuple(
-            _part_of(device.model(rate, rate["link_gb_s"]) if rate else device.guess_model(), openings[device.handle])
+            _part_of(device.model(rate, rate["link_gb_s"]) if rate else device.guess_model(), shares[device.handle])
             for device, rate in zip(devices, rates, strict=True)
         )
         host_copy = max((rate["host_copy_gb_s"] for rate in rates if rate), default=TYPICAL_HOST_COPY_GB_S)
@@ -140,6 +144,15 @@ def host_memory_gib() -> float | None:
         return None
 
 
-def _part_of(model: DeviceModel, openings: int) -> DeviceModel:
-    """Divides a device's rates among the times that it was opened, since those share its compute units."""
-    return replace(model, tflops={precision: rate / openings for precision, rate in model.tflops.items()})
+def _shares_of_hardware(devices: Sequence[Device]) -> dict[cl.Device, float]:
+    """The share of a device's rates that each of its openings gets, since they use the same compute units."""
+    openings = Counter(device.handle for device in devices)
+    contexts = Counter(handle for handle, _ in {(device.handle, device.context_id) for device in devices})
+    return {
+        handle: (_SHARE_WHEN_TAKING_TURNS if contexts[handle] > 1 and is_gpu(handle) else 1) / count
+        for handle, count in openings.items()
+    }
+
+
+def _part_of(model: DeviceModel, share: float) -> DeviceModel:
+    return replace(model, tflops={precision: rate * share for precision, rate in model.tflops.items()})
