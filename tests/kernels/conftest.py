@@ -49,6 +49,18 @@ def forced_kernels(family, dtype):
     return kernels
 
 
+def rigs(*cases, precise=False):
+    """A `rig` fixture for only these cases, each a family and a dtype."""
+
+    @pytest.fixture(params=[case.split() for case in cases], ids="-".join)
+    def rig(request, queue):
+        family, dtype = request.param[0], np.dtype(request.param[1])
+        kernels = forced_kernels(family, dtype)
+        return Rig(queue, kernels.precise if precise else kernels, dtype)
+
+    return rig
+
+
 @pytest.fixture
 def queue():
     return open_queue()

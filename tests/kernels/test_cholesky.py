@@ -1,22 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.kernels.conftest import forced_kernels
-from tests.kernels.rig import Rig
+from tests.kernels.conftest import rigs
 
-
-@pytest.fixture(
-    params=[
-        ("tensor-unpacked", "float64"),
-        ("local-memory", "complex64"),
-        ("vector", "complex128"),
-        ("direct", "float32"),
-    ],
-    ids="-".join,
-)
-def rig(request, queue):
-    family, dtype = request.param[0], np.dtype(request.param[1])
-    return Rig(queue, forced_kernels(family, dtype), dtype)
+rig = rigs("tensor-unpacked float64", "local-memory complex64", "vector complex128", "direct float32")
 
 
 def positive_definite(rig, size):

@@ -27,6 +27,16 @@ def test_scale_without_x(rig):
     rig.assert_close(y, 2 * y.value, 0)
 
 
+def test_whole_squares_are_copied_and_cleared(rig):
+    for order_x, order_y, conjugated in itertools.product("CF", "CF", [False, True]):
+        x = rig.input(rig.values(70, 100), order_x, conjugated=conjugated)
+        y = rig.output(np.full((70, 100), np.nan), order_y)
+        rig.run(rig.kernels.scale(1, x.block, 0, y.block))
+        rig.assert_close(y, x.value, 0)
+        rig.run(rig.kernels.scale(1, None, 0, y.block))
+        rig.assert_close(y, 0, 0)
+
+
 def test_a_copy_keeps_every_bit(rig):
     values = np.array([[-0.0, np.inf, np.nan, np.finfo(rig.dtype).smallest_subnormal]], rig.dtype)
     y = rig.output(np.full((1, 4), np.nan))

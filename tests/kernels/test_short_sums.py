@@ -1,27 +1,13 @@
 """The launchers of precise steps."""
 
 import numpy as np
-import pytest
 
 from blasgraph.kernels.short_sums import LONGEST_SUM
-from tests.kernels.conftest import forced_kernels
-from tests.kernels.rig import Rig
+from tests.kernels.conftest import rigs
 from tests.kernels.test_products import check_shape_and_orders
 from tests.kernels.test_triangular import check_trsm, well_conditioned
 
-
-@pytest.fixture(
-    params=[
-        ("tensor", "complex128"),
-        ("tensor-unpacked", "float64"),
-        ("local-memory", "float64"),
-        ("vector", "complex128"),
-    ],
-    ids="-".join,
-)
-def rig(request, queue):
-    family, dtype = request.param[0], np.dtype(request.param[1])
-    return Rig(queue, forced_kernels(family, dtype).precise, dtype)
+rig = rigs("tensor complex128", "tensor-unpacked float64", "local-memory float64", "vector complex128", precise=True)
 
 
 def test_each_term_is_added_once(rig):
