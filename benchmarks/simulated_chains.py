@@ -11,11 +11,22 @@ import blasgraph as bg
 PRODUCTS = 10
 
 
-def seconds(machine, n, arithmetic):
+def squarings(machine, n, arithmetic, count):
     x = bg.placeholder((n, n), resident=True)
-    for _ in range(PRODUCTS):
+    for _ in range(count):
         x = bg.lazy.gemm(x, x)
-    return bg.plan(x, machine, arithmetic=arithmetic).simulate().makespan
+    return bg.plan(x, machine, arithmetic=arithmetic)
+
+
+def speedups(machine, n, arithmetic):
+    """Of the chain as one job, and in brackets of one product as a job of its own."""
+    alone = squarings(replace(machine, devices=machine.devices[:1]), n, arithmetic, PRODUCTS).simulate().makespan
+    one_job = f"{alone / squarings(machine, n, arithmetic, PRODUCTS).simulate().makespan:.2f}"
+    product = squarings(machine, n, arithmetic, 1)
+    # A placeholder lies on all the devices. A product on fewer would first gather it, which a loop does only once.
+    if len({device for _, device in product.graph.nodes(data="device")}) < len(machine.devices):
+        return one_job
+    return f"{one_job} ({alone / (PRODUCTS * product.simulate().makespan):.2f})"
 
 
 def main():
@@ -32,10 +43,9 @@ def main():
     print("| Arithmetic | Way |", " | ".join(f"n = {n}" for n in options.sizes), "|")
     print("|---" * (2 + len(options.sizes)) + "|")
     for arithmetic in "native", "auto":
-        alone = {n: seconds(replace(relayed, devices=relayed.devices[:1]), n, arithmetic) for n in options.sizes}
         for way, machine in ways.items():
-            speedups = (f"{alone[n] / seconds(machine, n, arithmetic):.2f}" for n in options.sizes)
-            print(f"| {arithmetic} | {way} |", " | ".join(speedups), "|")
+            cells = (speedups(machine, n, arithmetic) for n in options.sizes)
+            print(f"| {arithmetic} | {way} |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":
