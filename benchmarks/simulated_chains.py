@@ -18,10 +18,13 @@ def squarings(machine, n, arithmetic, count):
     return bg.plan(x, machine, arithmetic=arithmetic)
 
 
-def speedups(machine, n, arithmetic):
+def chain_seconds(machine, n, arithmetic):
+    return squarings(machine, n, arithmetic, PRODUCTS).simulate().makespan
+
+
+def speedups(machine, n, arithmetic, alone):
     """Of the chain as one job, and in brackets of one product as a job of its own."""
-    alone = squarings(replace(machine, devices=machine.devices[:1]), n, arithmetic, PRODUCTS).simulate().makespan
-    one_job = f"{alone / squarings(machine, n, arithmetic, PRODUCTS).simulate().makespan:.2f}"
+    one_job = f"{alone / chain_seconds(machine, n, arithmetic):.2f}"
     product = squarings(machine, n, arithmetic, 1)
     # A placeholder lies on all the devices. A product on fewer would first gather it, which a loop does only once.
     if len({device for _, device in product.graph.nodes(data="device")}) < len(machine.devices):
@@ -43,8 +46,9 @@ def main():
     print("| Arithmetic | Way |", " | ".join(f"n = {n}" for n in options.sizes), "|")
     print("|---" * (2 + len(options.sizes)) + "|")
     for arithmetic in "native", "auto":
+        alone = {n: chain_seconds(replace(relayed, devices=relayed.devices[:1]), n, arithmetic) for n in options.sizes}
         for way, machine in ways.items():
-            cells = (speedups(machine, n, arithmetic) for n in options.sizes)
+            cells = (speedups(machine, n, arithmetic, alone[n]) for n in options.sizes)
             print(f"| {arithmetic} | {way} |", " | ".join(cells), "|")
 
 
