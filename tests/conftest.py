@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,9 @@ os.environ.setdefault("BLASGRAPH_CACHE_DIR", str(Path(tempfile.gettempdir(), "bl
 from blasgraph.kernels import is_cpu
 from blasgraph.scheduler.planning import cost
 from tests import fake_cuda_driver, rig
+
+# A shell starts a background job with Ctrl-C ignored, and the tests that send it would then wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
