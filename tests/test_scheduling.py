@@ -170,6 +170,11 @@ def test_the_default_plan_is_as_good_as_the_best_plain_tile(routine, n, pinned, 
     assert bg.plan(op, machine).simulate().makespan <= 1.05 * min(plain)
 
 
+def test_a_resident_cholesky_takes_tiles_that_leave_room_for_residues():
+    op, h100 = lazy.cholesky(placeholder((44000, 44000), resident=True), uplo="lower"), bg.Machine.bundled("h100")
+    assert bg.plan(op, h100).simulate().makespan <= 1.05 * bg.plan(op, h100, tile=8192).simulate().makespan
+
+
 @settings(max_examples=60)
 @given(
     routine=st.sampled_from(ROUTINES),

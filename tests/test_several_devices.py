@@ -43,6 +43,19 @@ def test_eight_gpus_speed_up_a_chain(n, peer_gb_s, speedup):
     assert chain_seconds(n, 1) >= speedup * chain_seconds(n, 8, peer_gb_s)
 
 
+@pytest.mark.parametrize("devices", [4, 8])
+@pytest.mark.parametrize("shape", [(21000, 21000), (30000, 30000), (700_000, 600), (900_000, 1000)])
+def test_more_devices_speed_up_a_resident_gram_matrix(shape, devices):
+    op = lazy.syrk(placeholder(shape, resident=True).T, uplo="full")
+    alone, shared = (bg.plan(op, replace(EIGHT, devices=EIGHT.devices[:count])).simulate() for count in (1, devices))
+    assert shared.makespan < 0.75 * alone.makespan
+
+
+def test_a_matrix_is_factored_where_it_lies_if_gathering_it_would_take_longer():
+    plan = bg.plan(lazy.cholesky(placeholder((13000, 13000), resident=True), uplo="lower"), EIGHT)
+    assert len({device for _, device in plan.graph.nodes(data="device")}) > 1
+
+
 def test_each_tile_of_a_chain_is_sent_once_and_none_goes_to_its_storage():
     plan = bg.plan(squarings(16384, 3), EIGHT, arithmetic="native")
     assert bytes_of("send", plan) == plan.simulate().bytes_downloaded == 3 * 8 * 16384**2

@@ -23,7 +23,7 @@ from blasgraph.scheduler.planning.cost import (
     link_seconds,
     staging_seconds,
 )
-from blasgraph.scheduler.planning.exchange_estimate import estimate_exchanges
+from blasgraph.scheduler.planning.exchange_estimate import estimate_exchanges, gathering_seconds
 from blasgraph.scheduler.planning.shares import count_dealt
 from blasgraph.scheduler.planning.targets import Target, has_one_factor, moves_through_host, team_rates
 from blasgraph.scheduler.planning.traffic_estimate import estimate_traffic
@@ -98,7 +98,9 @@ def estimate_seconds(
         max(critical_path, arithmetic + critical_path / 2),  # the team is short of work at its start and its end
     )
     late_starts = (len(team) - 1) * launching_seconds(step.kind, m)  # the host launches for one device at a time
-    return slowest + 0.1 * dispatch + late_starts + max(0, len(team) - exchanges.holders) * TEAMWORK_SECONDS
+    waking = max(0, len(team) - exchanges.holders) * TEAMWORK_SECONDS
+    gathering = gathering_seconds(call, tile, team, matrices, machine, by_depth)
+    return slowest + 0.1 * dispatch + late_starts + waking + gathering
 
 
 def _busiest_share(step: Step, tile: Shape, rates: Sequence[float]) -> float:
@@ -132,7 +134,7 @@ def _arithmetic_seconds(step: Step, tile: Shape, target: Target) -> float:
 
 
 def _cholesky_step_seconds(step: Step, tile: Shape, target: Target) -> list[float]:
-    side, uses = min(step.shape[0], tile[0]), max(1, block_counts(step, tile)[0] // 2)
+    side, uses = min(step.shape[0], tile[0]), math.ceil(block_counts(step, tile)[0] / 2)
     kinds = POTRF, TRSM, SYRK, GEMM
     return [target.step_seconds(kind, (side, side, side), step.dtype, uses, kind == SYRK) for kind in kinds]
 
