@@ -51,6 +51,12 @@ def test_more_devices_speed_up_a_resident_gram_matrix(shape, devices):
     assert shared.makespan < 0.75 * alone.makespan
 
 
+@pytest.mark.parametrize("vectors", [1, 40])
+def test_a_tall_resident_matrix_meets_a_few_vectors_where_it_lies(vectors):
+    plan = bg.plan(lazy.gemm(placeholder((300_000, 2000), resident=True), placeholder((2000, vectors))), EIGHT)
+    assert not bytes_of("send", plan)
+
+
 def test_a_matrix_is_factored_where_it_lies_if_gathering_it_would_take_longer():
     plan = bg.plan(lazy.cholesky(placeholder((13000, 13000), resident=True), uplo="lower"), EIGHT)
     assert len({device for _, device in plan.graph.nodes(data="device")}) > 1

@@ -37,10 +37,11 @@ def candidate_tiles(call: Call, team: Sequence[Target], matrices: Mapping[str, L
     """The tiles that suit every device of the team, or the smallest tile if none does."""
     step, lead = call.steps[0], team[0]
     general = [_even_tile(step, side) for side in (_FINE_SIDES if step.kind.factorises else _SIDES)]
+    is_shared_out = any(matrices[view.matrix].shares for view in step.reads)
     special: list[Shape] = []
     if step.kind.stacked:
         special += _tiles_of_whole_members(step)
-    elif len(team) > 1 and not moves_through_host(call, matrices, lead):
+    elif len(team) > 1 and (is_shared_out or not moves_through_host(call, matrices, lead)):
         special += _tiles_of_equal_shares(step, len(team), lead.model)
     tiles = list(dict.fromkeys(special + general))
 
@@ -126,8 +127,8 @@ def _evened(length: int, size: int) -> int:
 def _tiles_of_equal_shares(step: Step, devices: int, model: DeviceModel) -> Iterator[Shape]:
     """Tiles that give every device the same work, with as few as one tile each.
 
-    So few tiles could not hide copies from the host, so they are for calls on resident matrices. K is left whole, or
-    cut no longer than C's shorter side, so that each block of a factor lies within a tile that an earlier call wrote.
+    So few tiles hide few copies from the host, so they are for calls on resident matrices. K is left whole, or cut no
+    longer than C's shorter side, so that each block of a factor lies within a tile that an earlier call wrote.
     Where K is the longest side, the devices can also share that out, and each multiply the part that it holds.
     """
     (m, n, k), tied = whole_tile(step), tied_axes(step)

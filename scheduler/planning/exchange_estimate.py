@@ -75,13 +75,15 @@ def gathering_seconds(
 ) -> float:
     """The time of the exchanges before a call's first step and after its last, which little else overlaps.
 
-    The old values of C come from devices outside the team. A factor that lies outside does not count, because its
-    copies stay for the later jobs of a loop.
+    A team that is smaller than its operands' holders has to fetch what the other devices hold.
     """
     step, devices = call.steps[0], len(team)
-    elements = _received_by_depth(call, tile, devices, matrices) if by_depth else 0.0
-    if step.c_in and (holders := _count_holders(matrices[step.c_in.matrix], devices)) > devices:
-        elements += step.c_in.rect.size * (1 / devices - 1 / holders)
+    if by_depth:
+        elements = _received_by_depth(call, tile, devices, matrices)
+    else:
+        working = min(devices, count_chains(step, tile))
+        holders = {view[:2]: _count_holders(matrices[view.matrix], working) for view in step.reads}
+        elements = sum(rect.size * max(0, 1 / working - 1 / count) for (_, rect), count in holders.items())
     return exchange_seconds(machine, team[0].model, elements * step.dtype.itemsize) if elements else 0.0
 
 
