@@ -3,8 +3,6 @@
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import blasgraph as bg
 from tests import rig
@@ -107,8 +105,7 @@ class Twins:
 
 @pytest.mark.usefixtures("jittery")
 @pytest.mark.parametrize("family", ["", "local-memory"], ids=["unpacked", "packed"])
-@settings(max_examples=50)
-@given(seed=st.integers(0, 2**32))
+@pytest.mark.parametrize("seed", range(50))
 def test_a_random_program_equals_numpy(monkeypatch, family, seed):
     monkeypatch.setenv("BLASGRAPH_FAMILY", family)
     rng = np.random.default_rng(seed)
@@ -129,8 +126,7 @@ def test_a_random_program_equals_numpy(monkeypatch, family, seed):
 
 
 @pytest.mark.usefixtures("jittery")
-@settings(max_examples=6)
-@given(seed=st.integers(0, 2**32))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_random_program_is_right_by_every_way_of_exchange(way, seed):
     rng = np.random.default_rng(seed)
     with rig.scheduler(3, tile=[7, 12][rng.integers(2)], **way) as scheduler:
