@@ -1,5 +1,6 @@
 """Operands that are not what they declare, or that NumPy's conversion would spoil."""
 
+import operator
 from collections import deque
 
 import numpy as np
@@ -122,6 +123,27 @@ def test_a_missing_value_is_refused(pd):
 def test_nan_in_an_ordinary_column_is_a_value(pd):
     frame = pd.DataFrame({"x": [np.nan, 1], "n": pd.array([1, 2], "Int64")})
     assert_array_equal(bg.gemm(frame, np.ones(2)), [np.nan, 3])
+
+
+@pytest.mark.parametrize("operate", [operator.sub, operator.matmul])
+def test_an_operator_beside_pandas_has_numpys_meaning(scheduler, pd, operate):
+    frame, matrix = pd.DataFrame(A**2), scheduler.put(A)
+    assert_array_equal(operate(matrix, frame), operate(A, A**2))
+    assert_array_equal(operate(frame, matrix[1]), operate(A**2, A[1]))
+    assert_array_equal(operate(frame[2], matrix[1]), operate(A[:, 2] ** 2, A[1]))
+
+
+def test_a_frame_on_the_left_takes_an_op_but_refuses_a_matrix(scheduler, pd):
+    frame = pd.DataFrame(A**2)
+    assert_array_equal(scheduler.run(frame - bg.lazy.array(A)), A**2 - A)
+    with pytest.raises(ValueError, match="Matrix"):
+        frame - scheduler.put(A)
+
+
+def test_an_assigned_value_broadcasts_as_in_numpy(scheduler, pd):
+    matrix = scheduler.put(A)
+    matrix[0], matrix[1], matrix[2:] = matrix[3:], A[:1], pd.Series(A[2])
+    assert_array_equal(list(map(list, matrix)), A[[3, 0, 2, 2]])
 
 
 def test_a_column_of_text_is_never_read_as_numbers(pd):

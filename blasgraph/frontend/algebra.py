@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from blasgraph.frontend import maps, products, reductions
-from blasgraph.frontend.conversion import as_number
+from blasgraph.frontend.conversion import as_number, is_from_pandas
 from blasgraph.frontend.invocation import Invocation, Value
 from blasgraph.frontend.operands import as_operand
 from blasgraph.frontend.precision import exact_precision
@@ -23,9 +23,11 @@ _NUMBERS = int, float, np.number, np.bool_, numbers.Complex
 
 def _operator(operation: str, *, reflected: bool = False) -> Callable[["Algebra", Any], Any]:
     def operate(self: "Algebra", other: Any) -> Any:
-        if self._leaves_to(other):
-            return NotImplemented
-        return self._deliver(combine(operation, other, self) if reflected else combine(operation, self, other))
+        if not self._leaves_to(other):
+            return self._deliver(combine(operation, other, self) if reflected else combine(operation, self, other))
+        if is_from_pandas(other) and not reflected:  # pandas takes only NumPy's own arrays as matrices
+            return getattr(np, operation)(np.asarray(self), other)
+        return NotImplemented
 
     return operate
 

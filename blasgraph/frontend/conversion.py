@@ -46,7 +46,7 @@ def _convert(name: str, value: Any, levels: int) -> NDArray[Any]:
     """The items of nested lists are checked too, down to a depth of `levels`."""
     if hasattr(type(value), "__dask_graph__") and hasattr(type(value), "__array__"):
         value = value.compute()  # its own __array__ drops the chunks' masks
-    if _is_from_pandas(value):
+    if is_from_pandas(value):
         value = _pandas_values(name, value)
     if is_instance(value, "torch", "Tensor"):
         refuse_gradients(name, value)
@@ -68,7 +68,7 @@ def _holds_only_numbers(items: Any) -> bool:
     return all(issubclass(kind, _NUMBERS) for kind in set(map(type, items)))
 
 
-def _is_from_pandas(value: object) -> bool:
+def is_from_pandas(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(
         value, pandas.DataFrame | pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray

@@ -3,7 +3,7 @@
 import logging
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from blasgraph.decompose.view import DType
 from blasgraph.frontend import maps, reductions, routines
 from blasgraph.frontend.algebra import Algebra, as_argument, combine
 from blasgraph.frontend.binding import Binding
-from blasgraph.frontend.conversion import as_ndarray
+from blasgraph.frontend.conversion import as_ndarray, is_from_pandas
 from blasgraph.frontend.copying import Fetch, copy_op
 from blasgraph.frontend.exporting import dlpack_copy, dlpack_device
 from blasgraph.frontend.invocation import Invocation
@@ -87,6 +87,10 @@ class Matrix(Algebra):
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Any]:
+        """Its rows, or a vector's elements. Without this, pandas would take a Matrix for a scalar."""
+        return iter(self.get()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
+
     def __getitem__(self, key: Any) -> Any:
         part, is_element = self._select(key)
         return part.get()[0] if is_element else part
@@ -95,12 +99,16 @@ class Matrix(Algebra):
         target, _ = self._select(key)
         if isinstance(value, Matrix) and value._operand[:3] == target._operand[:3]:  # `m[0] += 1` ends with this
             return
+        if isinstance(value, np.generic | list | tuple | range) or is_from_pandas(value):
+            value = as_ndarray("the value", value)
+        if isinstance(value, Matrix | np.ndarray) and value.ndim > target.ndim and len(value) == 1:
+            value = value[0]
         if isinstance(value, Algebra) and (value.shape, value.dtype) != (target.shape, target.dtype):
             self._run(Op(maps.assign(value._value("the value"), target._operand, target)))
             return
         if isinstance(value, int | float | complex):  # like NumPy, Python's scalars take on the matrix's precision
             value = np.asarray(value, np.result_type(value, self.dtype))
-        if isinstance(value, np.ndarray | np.generic | list | tuple | range):
+        if isinstance(value, np.ndarray):
             value = as_ndarray("the value", value)
             try:
                 value = np.broadcast_to(value, target.shape)

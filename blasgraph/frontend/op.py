@@ -23,6 +23,7 @@ class Op(Algebra):
     """
 
     __array_ufunc__ = None  # so NumPy leaves `array + op` to the op
+    __pandas_priority__ = 5000  # above a frame's, so that pandas does the same
 
     def __init__(self, invocation: Invocation) -> None:
         self._invocation = invocation
