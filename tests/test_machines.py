@@ -21,6 +21,12 @@ FORMAT_1 = Path(__file__).with_name("data") / "machine-format-1.toml"
 TEXT = FORMAT_1.read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("key", ["peer_gb_s", "host_link_gb_s"])
+def test_a_rate_of_zero_is_refused_in_python_too(key):
+    with pytest.raises(ValueError, match=f"{key} must be a positive number, or None"):
+        replace(bg.Machine.bundled("h100x8"), **{key: 0})
+
+
 def load(tmp_path, content):
     path = tmp_path / "box.toml"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())

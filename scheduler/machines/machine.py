@@ -55,6 +55,11 @@ class Machine:
     source: str = ""
     """Where the figures come from, such as "measured" or "data sheet"."""
 
+    def __post_init__(self) -> None:
+        for name, rate in ("host_link_gb_s", self.host_link_gb_s), ("peer_gb_s", self.peer_gb_s):
+            if rate is not None and not rate > 0:
+                raise ValueError(f"{name} must be a positive number, or None to do without it, not {rate!r}")
+
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Machine":
         """Read a machine file. A wrong one raises ValueError, naming the key."""
