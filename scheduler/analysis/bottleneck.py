@@ -53,7 +53,8 @@ def find_bottleneck(timeline: Timeline) -> Bottleneck:
     steps = sum(usage.steps for usage in usages)
     if not steps:
         return Bottleneck("Nothing", "it has no steps")
-    split = time_by_device(timeline)[_busiest(usages)]
+    splits = time_by_device(timeline)
+    split = splits[_busiest(usages)]
     bounds, total = timeline.planned.bounds, timeline.makespan
     needs = {
         "kernels": max(usage.busy for usage in usages),
@@ -69,7 +70,8 @@ def find_bottleneck(timeline: Timeline) -> Bottleneck:
         greatest = copies if needs[copies] > bounds.compute else greatest
     limit = greatest if needs[greatest] >= _DOMINANT * total else None
     step_seconds = bounds.compute / max(usage.steps for usage in usages)
-    tiny = step_seconds < _TINY_STEP_SECONDS and bounds.compute < _DOMINANT * total
+    exchanging = max(each[Reason.EXCHANGE] for each in splits)
+    tiny = step_seconds < _TINY_STEP_SECONDS and max(bounds.compute, exchanging) < _DOMINANT * total
     # The planner leaves devices idle when the host could not feed them, which makes the rest look compute-bound.
     starved = bounds.host_copy > bounds.ideal and not all(usage.steps for usage in usages)
 

@@ -36,6 +36,13 @@ def test_the_bottleneck_is_named(limit):
     assert LIMITS[limit]().simulate().bottleneck.startswith(f"{limit} limit")
 
 
+def test_short_steps_that_wait_for_exchanges_do_not_blame_dispatch():
+    a, vector = bg.placeholder((10000, 10000), resident=True), bg.placeholder(10000, resident=True)
+    trace = bg.plan(bg.lazy.gemm(a, vector), bg.Machine.bundled("h100x8")).simulate()
+    assert trace.bytes_downloaded > 10**8
+    assert trace.bottleneck.startswith(("The links", "Waiting"))
+
+
 @pytest.mark.parametrize(("link_gb_s", "limit"), [(24, "The links"), (32, "Waiting"), (400, "Compute")])
 def test_compute_is_named_only_where_a_device_hardly_waits(link_gb_s, limit):
     triangle, b = bg.placeholder((16384, 16384), pinned=True), bg.placeholder((16384, 8192), pinned=True)
