@@ -91,6 +91,20 @@ def test_a_loop_that_is_submitted_at_once_starts_each_sum_with_the_tiles_at_hand
     assert all(factor.rows == step["writes"][0].rows for step in first_terms for factor in step["reads"])
 
 
+def test_a_job_gets_the_same_devices_whether_or_not_its_operand_was_ready_when_it_was_submitted():
+    values, gate = np.ones((6000, 600)), cl.UserEvent(rig.context(0))
+    with rig.scheduler(2, one_context=True) as scheduler:
+        identity, vector = scheduler.eye(600), scheduler.put(values[0])
+        scheduler.submit(lazy.gemm(np.eye(600), np.eye(600), out=identity), wait_for=[gate])
+        tall = scheduler.put(values) @ identity
+        early = scheduler.submit(lazy.gemm(tall, vector))
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        assert_array_equal(early.result().get(), values @ values[0])
+        late = scheduler.submit(lazy.gemm(tall, vector))
+        used = [{span.device for span in job.trace.spans if span.is_step} for job in (early, late)]
+        assert len(used[0]) == len(used[1])
+
+
 def test_the_order_of_a_sum_does_not_depend_on_which_copies_are_left():
     values = np.random.default_rng(1).random(X.shape)
     with rig.scheduler(3, tile=4) as scheduler:

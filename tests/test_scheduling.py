@@ -141,6 +141,12 @@ def test_a_resident_triangle_is_left_whole_for_the_kernels_to_split(routine, dty
     assert len(planner.schedule(resident, [{}]).order) == 1
 
 
+def test_a_product_with_a_vector_takes_as_long_as_reading_the_matrix():
+    a, machine = lazy.array(placeholder((100_000, 3000), resident=True)), rig.machine(132)
+    product, reading = (bg.plan(op, machine).simulate().makespan for op in (a @ a[:1].T, a.sum(axis=1)))
+    assert 0.8 * reading < product < 1.5 * reading
+
+
 def test_a_thin_resident_product_leaves_its_result_in_one_piece():
     x = placeholder((20000, 8), resident=True)
     graph = bg.plan(lazy.syrk(x, uplo="full"), bg.Machine.bundled("h100")).graph

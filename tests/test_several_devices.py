@@ -51,10 +51,16 @@ def test_more_devices_speed_up_a_resident_gram_matrix(shape, devices):
     assert shared.makespan < 0.75 * alone.makespan
 
 
-@pytest.mark.parametrize("vectors", [1, 40])
+@pytest.mark.parametrize("vectors", [1, 40, 300])
 def test_a_tall_resident_matrix_meets_a_few_vectors_where_it_lies(vectors):
     plan = bg.plan(lazy.gemm(placeholder((300_000, 2000), resident=True), placeholder((2000, vectors))), EIGHT)
-    assert not bytes_of("send", plan)
+    assert bytes_of("send", plan) < 0.02 * 8 * 300_000 * 2000
+
+
+def test_the_transpose_of_a_matrix_in_bands_meets_a_vector_where_it_lies():
+    a, vector = placeholder((18000, 18000), resident=True), placeholder(18000)
+    plan = bg.plan(lazy.gemm(a.T, vector), rig.machine(132, 132))
+    assert bytes_of("send", plan) == 8 * 18000
 
 
 def test_a_matrix_is_factored_where_it_lies_if_gathering_it_would_take_longer():

@@ -33,6 +33,11 @@ def count_steps(call: Call, tile: Shape) -> int:
     return total
 
 
+def count_passes(call: Call) -> int:
+    """How many of its whole steps read the factors: two in a syr2k. The step that mirrors a triangle reads none."""
+    return sum(step.kind == call.steps[0].kind for step in call.steps)
+
+
 def spreads_depth(call: Call, tile: Shape, devices: int) -> bool:
     """Whether the devices share out K, each summing a part of it, because C has fewer tiles than there are devices."""
     step = call.steps[0]

@@ -129,10 +129,10 @@ def _tiles_of_equal_shares(step: Step, devices: int, model: DeviceModel) -> Iter
 
     So few tiles hide few copies from the host, so they are for calls on resident matrices. K is left whole, or cut no
     longer than C's shorter side, so that each block of a factor lies within a tile that an earlier call wrote.
-    Where K is the longest side, the devices can also share that out, and each multiply the part that it holds.
+    Where no side is longer than K, the devices can also share that out, and each multiply the part that it holds.
     """
     (m, n, k), tied = whole_tile(step), tied_axes(step)
-    if k > max(m, n) and 2 not in tied:
+    if k >= max(m, n) and 2 not in tied:
         yield m, n, even_size(k, devices, model)
     if step.c.structure != "general":  # a tile on the diagonal counts as half, so a triangle has parts² / 2 tiles
         grids = [(parts, parts) for parts in range(2, 2 * devices + 1) if parts**2 % devices == 0]

@@ -58,12 +58,18 @@ def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) ->
     flops = kind.flops(shape, dtype)
     touched = m * (n if flops else max(n, k)) * _PASSES.get(kind.name, 1)
     arithmetic = flops * (1 + _DIAGONAL_ROWS.get(kind.name, 0) / max(1, m)) / native_rate(device, kind, dtype)
+    if flops:  # a thin product has too little arithmetic to hide the reading of its larger factor
+        arithmetic = max(arithmetic, _pass_seconds(device, max(m, n) * k * dtype.itemsize))
     return arithmetic + m * _SECONDS_PER_ROW.get(kind.name, 0.0) + memory_seconds(device, touched * dtype.itemsize)
 
 
 def memory_seconds(device: DeviceModel, nbytes: float) -> float:
     """One pass over `nbytes` of device memory."""
-    return LAUNCH_SECONDS + nbytes / (_BYTES_PER_FLOP * max(device.tflops.values()) * 1e12)
+    return LAUNCH_SECONDS + _pass_seconds(device, nbytes)
+
+
+def _pass_seconds(device: DeviceModel, nbytes: float) -> float:
+    return nbytes / (_BYTES_PER_FLOP * max(device.tflops.values()) * 1e12)
 
 
 def is_staged(layout: Layout, device: DeviceModel) -> bool:

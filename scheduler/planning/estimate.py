@@ -23,7 +23,8 @@ from blasgraph.scheduler.planning.cost import (
     link_seconds,
     staging_seconds,
 )
-from blasgraph.scheduler.planning.exchange_estimate import estimate_exchanges, gathering_seconds
+from blasgraph.scheduler.planning.exchange_estimate import estimate_exchanges
+from blasgraph.scheduler.planning.gathering_estimate import gathering_seconds
 from blasgraph.scheduler.planning.shares import count_dealt
 from blasgraph.scheduler.planning.targets import Target, has_one_factor, moves_through_host, team_rates
 from blasgraph.scheduler.planning.traffic_estimate import estimate_traffic

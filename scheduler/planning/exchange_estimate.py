@@ -11,7 +11,7 @@ from blasgraph.decompose.calls import Call
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.planning.blocks import block_counts, count_chains
+from blasgraph.scheduler.planning.blocks import count_passes
 from blasgraph.scheduler.planning.cost import all_links_seconds, exchange_seconds, memory_seconds
 from blasgraph.scheduler.planning.shares import even_grid, even_size
 from blasgraph.scheduler.planning.targets import Target
@@ -46,13 +46,14 @@ def estimate_exchanges(
         step.inputs, _readers(step, devices, by_depth), ((m, n), (n, m)), strict=False
     ):
         layout = matrices[view.matrix]
-        if not _is_computed(layout):
+        if layout.location not in ("computed", "spread", "temporary"):
             continue
-        size, block = _count_passes(call) * view.rect.size, side * k
+        size, block = count_passes(call) * view.rect.size, side * k
         commands += readers * size / block  # every reader packs each block
         if readers == 1:
             continue
-        holders = max(holders, _count_holders(layout, devices))
+        # A blank matrix has no shares yet, since an earlier call of the same job computes it.
+        holders = max(holders, devices if layout.blank else len({share.device for share in layout.shares}))
         pieces = 1 + k / other_side if other_side % k else 1  # a block that straddles tiles comes in parts
         sent, received, first = sent + size, received + size * (readers - 1) / devices, first + block
         tiles += pieces * size / block * (readers - 1) / devices
@@ -68,51 +69,6 @@ def estimate_exchanges(
     local_share = local_shares[0] if len(local_shares) == 1 else 0.0
     packing = memory_seconds(team[0].model, 2 * (received + sent / devices) * itemsize)
     return ExchangeEstimate(seconds, seconds * min(1.0, first / received), local_share, packing, commands, holders)
-
-
-def gathering_seconds(
-    call: Call, tile: Shape, team: Sequence[Target], matrices: Mapping[str, Layout], machine: Machine, by_depth: bool
-) -> float:
-    """The time of the exchanges before a call's first step and after its last, which little else overlaps.
-
-    A team that is smaller than its operands' holders has to fetch what the other devices hold.
-    """
-    step, devices = call.steps[0], len(team)
-    if by_depth:
-        elements = _received_by_depth(call, tile, devices, matrices)
-    else:
-        working = min(devices, count_chains(step, tile))
-        holders = {view[:2]: _count_holders(matrices[view.matrix], working) for view in step.reads}
-        elements = sum(rect.size * max(0, 1 / working - 1 / count) for (_, rect), count in holders.items())
-    return exchange_seconds(machine, team[0].model, elements * step.dtype.itemsize) if elements else 0.0
-
-
-def _received_by_depth(call: Call, tile: Shape, devices: int, matrices: Mapping[str, Layout]) -> float:
-    """If the devices share out K, each receives what it lacks of its part, and the first one all the others' sums."""
-    step = call.steps[0]
-    has_equal_parts = block_counts(step, tile)[2] % devices == 0
-    lacking: dict[str, float] = {}
-    for axis, view in enumerate(step.inputs):
-        if _is_computed(layout := matrices[view.matrix]):
-            holders = _count_holders(layout, devices)
-            at_hand = 1 / even_grid(view.shape, devices)[axis] if has_equal_parts and holders == devices else 0.0
-            lacking[view.matrix] = view.rect.size * (1 - at_hand) / min(devices, holders)
-    sums = (devices - 1) * count_chains(step, tile) * min(step.shape[0], tile[0]) * min(step.shape[1], tile[1])
-    return sum(lacking.values()) + _count_passes(call) * sums
-
-
-def _is_computed(layout: Layout) -> bool:
-    return layout.location in ("computed", "spread", "temporary")
-
-
-def _count_passes(call: Call) -> int:
-    """How many steps read the factors: two in a syr2k. The step that mirrors a triangle reads none."""
-    return sum(step.kind == call.steps[0].kind for step in call.steps)
-
-
-def _count_holders(layout: Layout, team_size: int) -> int:
-    """A blank matrix has no shares yet, since an earlier call of the same job computes it."""
-    return team_size if layout.blank else max(1, len({share.device for share in layout.shares}))
 
 
 def _cholesky_exchanges(step: Step, side: int, team: Sequence[Target], machine: Machine) -> ExchangeEstimate:

@@ -51,8 +51,7 @@ class CachedPlan:
         self.stays_on_one_device = len(self.team) == 1 and all(
             layout.resident or layout.location == "temporary" for layout in program.layouts
         )
-        stays_with_data = len(schedule.targets) > 1 and any(step.kind.stays_with_data for step in schedule.graph.steps)
-        self.depends_on_shares = bool(self.residents) and (len(self.team) > 1 or stays_with_data)
+        self.depends_on_shares = bool(self.residents) and len(schedule.targets) > 1
         self.variants: list[tuple[list[object], Variant]] = []
         """The latest variants, each after the arrangement of tiles that it starts from. A loop needs one or two."""
         self.last_use = 0
