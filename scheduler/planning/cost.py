@@ -20,6 +20,9 @@ _BYTES_PER_FLOP = 0.05
 _DIAGONAL_ROWS: dict[str, int] = {"syrk": 256, "trmm": 1024, "trsm": 512, "potrf": 1024}
 """A step on the diagonal runs at a GEMM's rate, as if it had this many more rows. So large ones lose least."""
 
+_DIAGONAL_ROWS_ON_A_CPU = _DIAGONAL_ROWS | {"syrk": 96}
+"""Fitted on two EPYC cores, with Intel's runtime and with PoCL, for 400 to 1600 rows."""
+
 _SHARE_OF_RATE = {"potrf": 0.9}
 """Its products keep their sums short, and so pass over C more often."""
 
@@ -57,7 +60,8 @@ def step_seconds(device: DeviceModel, kind: Kind, shape: Shape, dtype: DType) ->
     m, n, k = shape
     flops = kind.flops(shape, dtype)
     touched = m * (n if flops else max(n, k)) * _PASSES.get(kind.name, 1)
-    arithmetic = flops * (1 + _DIAGONAL_ROWS.get(kind.name, 0) / max(1, m)) / native_rate(device, kind, dtype)
+    diagonal_rows = _DIAGONAL_ROWS_ON_A_CPU if device.shares_host_memory else _DIAGONAL_ROWS
+    arithmetic = flops * (1 + diagonal_rows.get(kind.name, 0) / max(1, m)) / native_rate(device, kind, dtype)
     if flops:  # a thin product has too little arithmetic to hide the reading of its larger factor
         arithmetic = max(arithmetic, _pass_seconds(device, max(m, n) * k * dtype.itemsize))
     return arithmetic + m * _SECONDS_PER_ROW.get(kind.name, 0.0) + memory_seconds(device, touched * dtype.itemsize)
