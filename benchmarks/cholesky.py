@@ -35,7 +35,8 @@ def cholesky_residuals(suite):
             a = peer.download(q * peer.upload(np.geomspace(1, 1 / condition, n)[None]) @ q.T, None)
             lapacks = _residual(peer.upload(a), peer.upload(linalg.cholesky(a.T, check_finite=False).T))
             for setting, operand in ("ordinary", a), ("resident", scheduler.put(a)):
-                factor = np.asarray(scheduler.run(bg.lazy.cholesky(operand, uplo="lower")))
+                factor = scheduler.run(bg.lazy.cholesky(operand, uplo="lower"))
+                factor = factor.get() if setting == "resident" else factor
                 ours = _residual(peer.upload(a), peer.upload(factor))
                 label, detail = f"n = {n}, {setting}, condition {condition:.0e}", f"{ours:.1e} vs {lapacks:.1e}"
                 suite.figure(label, ours / lapacks, at_most=2, detail=detail)

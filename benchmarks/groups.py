@@ -74,24 +74,27 @@ def pinned(suite):
 
 
 def resident(suite, dtypes=("float64", "float32")):
-    """Real operands that stay on the device"""
+    """Real operands that stay on the device, in native arithmetic"""
     targets = {("gemm", "float64"): 0.9, ("gemm", "float32"): 1.05, ("trsm", "float64"): 1}
-    for dtype in dtypes:
-        for routine in REAL + (HERMITIAN if "complex" in dtype else ()):
-            suite.compare(suite.case(routine, 8192, dtype), "resident", ["cublas"], targets.get((routine, dtype), 0.85))
+    with suite.variant(arithmetic="native") as native:
+        for dtype in dtypes:
+            for routine in REAL + (HERMITIAN if "complex" in dtype else ()):
+                target = targets.get((routine, dtype), 0.85)
+                suite.compare(suite.case(routine, 8192, dtype), "resident", ["cublas"], target, native)
 
 
 def resident_complex(suite):
-    """Complex operands that stay on the device"""
+    """Complex operands that stay on the device, in native arithmetic"""
     resident(suite, ("complex128", "complex64"))
 
 
 def cliffs(suite):
-    """Sizes next to a power of two, and other multiples of 1024"""
+    """Sizes next to a power of two, and other multiples of 1024, in native arithmetic"""
     rates = {}
-    for size in 9216, 8193, 8192, 8191, 7168:
-        case = suite.case("gemm", size)
-        rates[size] = case.flops / suite.seconds(case, "resident")
+    with suite.variant(arithmetic="native") as native:
+        for size in 9216, 8193, 8192, 8191, 7168:
+            case = suite.case("gemm", size)
+            rates[size] = case.flops / suite.seconds(case, "resident", native)
     suite.figure("slowest size over fastest", min(rates.values()) / max(rates.values()), 0.9)
 
 
@@ -105,8 +108,8 @@ def shapes(suite):
 
 
 def local_memory(suite):
-    """The local-memory kernel family, forced"""
-    with mock.patch.dict(os.environ, BLASGRAPH_FAMILY="local-memory"), suite.variant() as ours:
+    """The local-memory kernel family, forced, in native arithmetic"""
+    with mock.patch.dict(os.environ, BLASGRAPH_FAMILY="local-memory"), suite.variant(arithmetic="native") as ours:
         for dtype, target in ("float64", 1.5), ("float32", 1.2):
             suite.compare(suite.case("gemm", 8192, dtype), "resident", ["clblast"], target, ours)
 
