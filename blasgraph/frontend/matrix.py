@@ -99,7 +99,7 @@ class Matrix(Algebra):
         target, _ = self._select(key)
         if isinstance(value, Matrix) and value._operand[:3] == target._operand[:3]:  # `m[0] += 1` ends with this
             return
-        if isinstance(value, np.generic | list | tuple | range) or is_from_pandas(value):
+        if isinstance(value, np.ndarray | np.generic | list | tuple | range) or is_from_pandas(value):
             value = as_ndarray("the value", value)
         if isinstance(value, Matrix | np.ndarray) and value.ndim > target.ndim and len(value) == 1:
             value = value[0]
@@ -109,7 +109,6 @@ class Matrix(Algebra):
         if isinstance(value, int | float | complex):  # like NumPy, Python's scalars take on the matrix's precision
             value = np.asarray(value, np.result_type(value, self.dtype))
         if isinstance(value, np.ndarray):
-            value = as_ndarray("the value", value)
             try:
                 value = np.broadcast_to(value, target.shape)
             except ValueError:

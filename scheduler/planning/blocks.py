@@ -38,6 +38,11 @@ def count_passes(call: Call) -> int:
     return sum(step.kind == call.steps[0].kind for step in call.steps)
 
 
+def count_pieces(step: Step, tile: Shape, by_depth: bool) -> int:
+    """How many parts of the work can go to different devices."""
+    return block_counts(step, tile)[2] if by_depth else count_chains(step, tile)
+
+
 def spreads_depth(call: Call, tile: Shape, devices: int) -> bool:
     """Whether the devices share out K, each summing a part of it, because C has fewer tiles than there are devices."""
     step = call.steps[0]

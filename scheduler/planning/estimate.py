@@ -14,7 +14,7 @@ from blasgraph.decompose.kinds import GEMM, POTRF, SYRK, TRSM, factor_uses
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.planning.blocks import block_counts, count_chains, count_steps, spreads_depth
+from blasgraph.scheduler.planning.blocks import block_counts, count_pieces, count_steps, spreads_depth
 from blasgraph.scheduler.planning.cost import (
     DISPATCH_SECONDS,
     all_links_seconds,
@@ -44,7 +44,7 @@ def estimate_seconds(
 
     # How the work falls to the devices.
     rates = team_rates(team, (m, n, k), step.dtype, factor_uses(*block_counts(step, tile)[:2]))
-    pieces = block_counts(step, tile)[2] if by_depth else count_chains(step, tile)
+    pieces = count_pieces(step, tile, by_depth)
     dealt = count_dealt(pieces, rates)
     share = max(1, dealt[0]) / pieces
     if len(team) > 1 and step.kind.multiplies and not by_depth and not moves_through_host(call, matrices, lead):

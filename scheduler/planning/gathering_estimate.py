@@ -3,7 +3,6 @@
 exchange_estimate.py takes each device to hold an equal part of what it reads. This adds the cost where it does not.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -13,8 +12,10 @@ from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.step import Shape, Step
 from blasgraph.decompose.view import View
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.planning.blocks import block_counts, count_chains, count_passes
+from blasgraph.scheduler.planning.blocks import count_chains, count_passes, count_pieces
+from blasgraph.scheduler.planning.candidates import clipped
 from blasgraph.scheduler.planning.cost import exchange_seconds
+from blasgraph.scheduler.planning.locality import elements_by_device
 from blasgraph.scheduler.planning.shares import even_grid
 from blasgraph.scheduler.planning.targets import Target
 
@@ -28,7 +29,7 @@ def gathering_seconds(
     step = call.steps[0]
     if step.kind.elementwise or step.kind.stays_with_data:
         return 0.0
-    pieces = block_counts(step, tile)[2] if by_depth else count_chains(step, tile)
+    pieces = count_pieces(step, tile, by_depth)
     devices = min(len(team), pieces)
     lacking = {
         (view.matrix, view.rect): _elements_lacking(view, matrices[view.matrix], grid, devices, pieces)
@@ -37,7 +38,8 @@ def gathering_seconds(
     elements = sum(lacking.values())
     if by_depth:  # the first device receives the sums of all the others
         c_tiles = (devices - 1) * count_passes(call) * count_chains(step, tile)
-        elements += c_tiles * min(step.shape[0], tile[0]) * min(step.shape[1], tile[1])
+        rows, cols, _ = clipped(step, tile)
+        elements += c_tiles * rows * cols
     return exchange_seconds(machine, team[0].model, elements * step.dtype.itemsize) if elements else 0.0
 
 
@@ -66,8 +68,4 @@ def _elements_lacking(view: View, layout: Layout, grid: Grid, devices: int, piec
 
 @lru_cache(256)
 def _most_on_one_device(shares: tuple[Share, ...], rect: Rect) -> int:
-    held: Counter[int] = Counter()
-    for share in shares:
-        if share.rect.overlaps(rect):
-            held[share.device] += share.rect.intersection(rect).size
-    return max(held.values(), default=0)
+    return max(elements_by_device(shares, rect).values(), default=0)

@@ -102,10 +102,17 @@ class Locality:
         """How much of these parts of matrices lies on each device."""
         held: Counter[int] = Counter()
         for matrix, part in parts:
-            shares = self._shares.get(matrix)
-            for rect, device in shares.overlapping(part) if shares else ():
-                held[device] += rect.intersection(part).size
+            if shares := self._shares.get(matrix):
+                held.update(elements_by_device(shares.overlapping(part), part))
         return held
+
+
+def elements_by_device(shares: Iterable[Share], part: Rect) -> Counter[int]:
+    held: Counter[int] = Counter()
+    for rect, device in shares:
+        if rect.overlaps(part):
+            held[device] += rect.intersection(part).size
+    return held
 
 
 def shares_written(steps: Sequence[Step], devices: Sequence[int]) -> dict[str, tuple[Share, ...]]:
