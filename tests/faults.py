@@ -39,10 +39,11 @@ class FailedEvent(cl.UserEvent):
 
 
 class Saboteur:
-    """Within its block, the `turn`-th command fails at one of the `STAGES`."""
+    """Within its block, the `turn`-th command, of all devices or of one, fails at one of the `STAGES`."""
 
-    def __init__(self, stage, *only):
+    def __init__(self, stage, *only, device=None):
         self._stage, self._names = stage, only or ["launch", "upload", "download", "copy"]
+        self._device = device
         self._lock = threading.Lock()
         self.arm(None)
 
@@ -58,8 +59,9 @@ class Saboteur:
         self._hook.__exit__(*error)
 
     def _intercept(self, operation, proceed):
+        counts = operation.name in self._names and self._device in (None, operation.device.index)
         with self._lock:
-            due = operation.name in self._names and next(self._calls) == self._turn
+            due = counts and next(self._calls) == self._turn
         if not due:
             return proceed()
         self.struck = True

@@ -111,9 +111,11 @@ def test_resident_matrices_are_right_or_raise_after_any_failure(stage):
     assert "lost" in outcomes
 
 
+@pytest.mark.parametrize("device", [0, 1])
 @pytest.mark.parametrize("stage", ["enqueue", "execution"])
-def test_a_failure_at_every_copy_of_an_exchange_in_turn(way, stage):
-    saboteur, square = Saboteur(stage, "upload", "download", "copy"), A[:4, :4] @ A[:4, :4].T
+def test_a_failure_at_every_copy_of_an_exchange_in_turn(way, stage, device):
+    """The devices' threads race, so one count for both could strike the same device at every turn."""
+    saboteur, square = Saboteur(stage, "upload", "download", "copy", device=device), A[:4, :4] @ A[:4, :4].T
     outcomes = set()
     for turn in count():
         with saboteur, rig.scheduler(2, tile=2, **way) as scheduler:
@@ -133,7 +135,7 @@ def test_a_failure_at_every_copy_of_an_exchange_in_turn(way, stage):
             assert_array_equal(bg.gemm(A, B), A @ B)
         if not struck:
             break
-    assert outcomes == {"device 0", "device 1"}
+    assert outcomes == {f"device {device}"}
 
 
 def test_an_exchange_that_lacks_memory_loses_nothing(way):
