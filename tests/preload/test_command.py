@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from blasgraph.preload.protocol import FOLDER_VARIABLE
+from blasgraph.scheduler.runtime.devices import embedded
 from tests.cli.conftest import shell  # noqa: F401  (a fixture)
 from tests.preload.conftest import PIPES, outcome
 
@@ -60,13 +61,14 @@ def is_running(pid):
 def test_numpy_and_scipy_in_a_child_of_the_program():
     pytest.importorskip("scipy")
     script = 'cat; echo "$OCL_ICD_FILENAMES$KEPT" >&2; "$@" && exit 5'
-    environment = os.environ | {"KEPT": "kept"}
-    environment.pop("OCL_ICD_FILENAMES", "")
+    # blasgraph adds the embedded runtime to the user's drivers, and the program must not inherit that.
+    listed = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
+    drivers = os.pathsep.join(name for name in listed if not name.endswith(embedded._LIBRARY))
     process = launch(
         *("--min-size", "40", "--summary", "s.json", "sh", "-c", script, "-", sys.executable, "-c", WHEELS),
-        env=environment,
+        env=os.environ | {"KEPT": "kept", "OCL_ICD_FILENAMES": drivers},
     )
-    assert (*process.communicate("input"), process.returncode) == ("input", "kept\n", 5)
+    assert (*process.communicate("input"), process.returncode) == ("input", f"{drivers}kept\n", 5)
     once = {"taken": 1, "forwarded": 0}
     wanted = {"dgemm": once, "dsyrk": once, "dpotrf": {"taken": 1, "forwarded": 1}, "dpotrs": once}
     assert json.loads(Path("s.json").read_bytes()) == wanted
