@@ -149,8 +149,8 @@ def _statement(terms: Terms, position: int, precision: np.dtype[Any]) -> str:
 
 def _value(terms: Terms, position: int) -> str:
     operation, operands, dtype = terms[position]
-    if operation == "input":
-        return f"x{operands[0]}"
+    if operation == "input":  # in a caller's array, any byte but 0 is true
+        return f"x{operands[0]} != 0" if dtype.kind == "b" else f"x{operands[0]}"
     if operation == "scalar":
         return {"b": "s{} != 0", "f": "real_part(s{})"}.get(dtype.kind, "s{}").format(operands[0])
     if operation == "power" and terms[operands[1]][0] == "scalar":

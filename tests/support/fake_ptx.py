@@ -12,6 +12,7 @@ _ARITHMETIC = {
     "mad": lambda a, b, c: a * b + c,
     "div": operator.floordiv,
     "rem": operator.mod,
+    "min": np.minimum,
     "shl": operator.lshift,
     "neg": operator.neg,
     "setp": operator.ge,

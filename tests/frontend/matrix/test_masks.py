@@ -79,6 +79,17 @@ def test_random_expressions_match_numpy(any_scheduler, seed):
 
 
 @pytest.mark.gpu
+def test_any_byte_but_zero_is_true(scheduler):
+    """The masks of Pillow's images hold 255."""
+    mask = np.array([[0, 1, 2], [255, 128, 0]], np.uint8).view(bool)
+    m, ones = scheduler.put(mask, bool), scheduler.put(np.ones((2, 3)))
+    ones *= mask
+    assert_same(ones, mask * 1.0)
+    assert_same(m.sum(axis=0), mask.sum(axis=0))
+    assert_same(m ^ (ones > 0), np.zeros((2, 3), bool))
+
+
+@pytest.mark.gpu
 def test_integers_keep_every_digit(any_scheduler):
     values = HUGE - np.arange(30).reshape(5, 6) % 7
     m = any_scheduler.put(values, "int64")

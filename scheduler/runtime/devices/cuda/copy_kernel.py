@@ -84,7 +84,8 @@ def _load(element: Element, value: str, offset: int) -> list[str]:
         return [f"ld.global.u16 %b32, {place}", "shl.b32 %b32, %b32, 16", f"cvt.f64.f32 {value}, %b32"]
     if element.dtype.kind in "biu":
         sign = "s" if element.dtype.kind == "i" else "u"
-        return [f"ld.global.{sign}{bits} %b64, {place}", f"cvt.rn.f64.{sign}64 {value}, %b64"]
+        as_truth = ["min.u64 %b64, %b64, 1"] * (element.type == "bool")  # any byte but 0 is true
+        return [f"ld.global.{sign}{bits} %b64, {place}", *as_truth, f"cvt.rn.f64.{sign}64 {value}, %b64"]
     if bits == 64:
         return [f"ld.global.f64 {value}, {place}"]
     return [f"ld.global.b{bits} %b{bits}, {place}", f"cvt.f64.f{bits} {value}, %b{bits}"]
