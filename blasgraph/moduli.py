@@ -45,6 +45,15 @@ def guard_stride(dtype: np.dtype[Any], terms: int) -> int:
     return -(-terms // (2048 if dtype.kind == "c" else 4096)) if dtype.char in "fF" else 1
 
 
+def count_residue_slices(terms: int) -> int:
+    """The parts into which a sum by residues is cut, since its rounding error grows with the root of its length.
+
+    In a complex product, not many more terms would overflow the guard's int32, or pass the limit of `residue` in
+    residue_factor.cl.
+    """
+    return -(-terms // 16384)
+
+
 def count_byte_slices(terms: int) -> int:
     """The parts into which a sum of products of bytes is cut, so that each fits an int32."""
     return -(-terms // 32768)

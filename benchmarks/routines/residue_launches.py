@@ -15,7 +15,7 @@ from blasgraph.kernels.tuning.loading import load_residues
 from blasgraph.moduli import fewest_products
 from routines.residues import PRECISIONS, normal
 
-LAUNCHES = *("pack", "rows", "planes") * 2, "magnitudes", "guard", "list", "multiply", "rebuild", "fallback"
+LAUNCHES = *("rows", "planes") * 2, *("guard",) * 3, "list", "multiply", "rebuild", *("fallback",) * 3
 REPEATS = 20
 
 

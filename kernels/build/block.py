@@ -111,9 +111,11 @@ class Packed(NamedTuple):
 
     buffer: Memory
     depth: int
+    source: Block | None = None
+    """The factor as it lies in its tile, for an arithmetic that reads that too."""
     first: int = 0
     packed_depth: int | None = None
     """If the product takes only `depth` terms from `first` on, the number of terms that were packed."""
 
     def terms(self, first: int, count: int) -> "Packed":
-        return Packed(self.buffer, count, first, self.depth)
+        return self._replace(depth=count, first=first, packed_depth=self.depth)

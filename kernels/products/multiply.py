@@ -22,6 +22,7 @@ from blasgraph.kernels.products.unpacked import Unpacked
 _SOURCES = {"tensor": "multiply_tensor.cl", "local-memory": "multiply_local.cl", "vector": "multiply_vector.cl"}
 _MOST_LAYERS = 65535  # NVIDIA's limit on the work-groups along dimension 1
 _FACTORS = struct.Struct("2q4i")
+_PACKING = struct.Struct("q3i4x")
 
 Update = Callable[[Number, Block, Block, Number, Block, Memory | None], list[Launch]]
 """A launcher like `Products.update`."""
@@ -39,7 +40,7 @@ class Products:
     def __init__(
         self, compiler: Compiler, footprint: Footprint, elementwise: Elementwise, options: Defines | None = None
     ) -> None:
-        """`options` are further defines for the kernels that multiply packed factors."""
+        """`options` are further defines for the kernels that pack factors, and those that multiply them."""
         self._compiler, self._footprint, self._elementwise = compiler, footprint, elementwise
         self.grid = footprint.product_grid
         self.unpacked = Unpacked(compiler, footprint)
@@ -50,7 +51,7 @@ class Products:
         if packing := footprint.recipe.packing:
             items = footprint.recipe.items
             self._pack_depth = 64 if items == 1 else 32
-            defines = {**layout_defines(footprint), "ITEMS": items, "PACK_DEPTH": self._pack_depth}
+            defines = {**layout_defines(footprint), "ITEMS": items, "PACK_DEPTH": self._pack_depth, **(options or {})}
             self._pack = {
                 side: compiler.kernel("pack.cl", f"pack_{side}", items, defines) for side in ("left", "right")
             }
@@ -65,11 +66,13 @@ class Products:
         """Packs a factor. `source` is extent x depth: A itself on the left, and the transpose of B on the right."""
         return [self.pack_into(side, source, Panels(target, 0, self._footprint.pitch(source.cols)))]
 
-    def pack_into(self, side: Side, source: Block, target: Panels) -> Launch:
-        chunks = ceil_div(self._footprint.padded_depth(source.cols), self._pack_depth)
+    def pack_into(self, side: Side, source: Block, target: Panels, terms: range | None = None) -> Launch:
+        """If given, only these `terms` are packed."""
+        terms = terms or range(source.cols)
+        chunks = ceil_div(self._footprint.padded_depth(len(terms)), self._pack_depth)
         groups = (self._footprint.panels(side, source.rows) * chunks, 1)
-        arguments = source.buffer, source.argument(), target.buffer, np.int64(target.offset), target.pitch
-        return Launch(self._pack[side], groups, arguments)
+        packing = _PACKING.pack(target.offset, target.pitch, terms.start, len(terms))
+        return Launch(self._pack[side], groups, (source.buffer, source.argument(), target.buffer, packing))
 
     def multiply(
         self,

@@ -15,11 +15,7 @@ from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.products.multiply import Panels, Products
 from blasgraph.kernels.products.recipe import Recipe
 from blasgraph.kernels.products.specialise import layout_defines
-from blasgraph.kernels.residues.layout import (
-    FactorLayout,
-    FactorSlice,
-    ResidueFootprint,
-)
+from blasgraph.kernels.residues.layout import FactorLayout, ResidueFootprint
 from blasgraph.kernels.residues.tables import table_defines
 from blasgraph.moduli import fewest_moduli
 
@@ -29,6 +25,8 @@ _REBUILDING_GROUPS_IN_BLOCK = 8
 
 
 class Factor(NamedTuple):
+    source: Block
+    """Its rows are the factor's: it is A, or the transpose of B."""
     buffer: Memory
     layout: FactorLayout
 
@@ -36,7 +34,7 @@ class Factor(NamedTuple):
 class ResidueFamily:
     """The residue kernels of one device and precision.
 
-    `recipe` is for the native kernels, which pack the factors and compute all blocks that the guard refuses.
+    `recipe` is for the native kernels, which compute the blocks that the guard refuses.
     """
 
     def __init__(self, compiler: Compiler, recipe: Recipe, form: Form) -> None:
@@ -64,21 +62,21 @@ class ResidueFamily:
         self._measure_rows = kernel("residue_rows.cl", "measure_rows")
         self._write_planes = kernel("residue_planes.cl", "write_planes")
         self._multiply = kernel(form.file, "multiply", form.items)
-        self._judge = kernel("residue_guard.cl", "judge")
+        self._judge_all = kernel("residue_guard.cl", "judge_all")
+        self._judge_each = kernel("residue_guard.cl", "judge_each")
         self._list_accepted = kernel("residue_list.cl", "list_accepted")
         self._rebuild = kernel("residue_rebuild.cl", "rebuild")
 
     def pack(
         self, side: Side, source: Block, target: Memory, precise: bool = False, dtype: np.dtype[Any] | None = None
     ) -> list[Launch]:
-        """Packs a factor as `Kernels.pack` does, and also writes its residues."""
-        factor = Factor(target, self.footprint.factor(side, source.rows, source.cols))
-        return self.pack_into(side, source, factor, precise)
+        """Writes a factor's residues. `source` is as for `Kernels.pack`."""
+        return self.prepare(Factor(source, target, self.footprint.factor(side, source.rows, source.cols)), precise)
 
-    def pack_into(self, side: Side, source: Block, target: Factor, precise: bool) -> list[Launch]:
-        launches = [self._fallback.pack_into(side, source, _panels(target, target.layout.slices[0]))]
-        for part in target.layout.slices:
-            arguments, fewest = (target.buffer, part.argument()), fewest_moduli(self._dtype, precise)
+    def prepare(self, factor: Factor, precise: bool) -> list[Launch]:
+        launches, fewest = [], fewest_moduli(self._dtype, precise)
+        for part in factor.layout.slices:
+            arguments = factor.source.buffer, factor.source.argument(), factor.buffer, part.argument()
             chunks = ceil_div(part.extent, SQUARE) * ceil_div(part.depth, SQUARE) * SQUARE * SQUARE // 16
             launches += [
                 Launch(self._measure_rows, (ceil_div(part.extent, _ROWS_MEASURED_TOGETHER), 1), (*arguments, fewest)),
@@ -93,27 +91,39 @@ class ResidueFamily:
 
         `report` gets the number of multiply-adds that the guard accepts.
         """
-        triangle, launches = c.structure != "general", []
-        blocks, accepted_at, sums_at, end = self.footprint.scratch(c.rows, c.cols, triangle=triangle)
+        layout = self.footprint.scratch(c.rows, c.cols, a.source.cols, triangle=c.structure != "general")
+        (blocks, accepted_at, sums_at, end), launches = layout, []
         assert end <= scratch.size, "scratch is for another step"
         for left, right in zip(a.layout.slices, b.layout.slices, strict=True):
             sizes = left.argument() + right.argument() + c.argument() + _PRODUCT_TAIL.pack(accepted_at, sums_at, blocks)
             product = a.buffer, b.buffer, scratch, sizes
             result = c.buffer, scalar_argument(alpha, self._dtype), scalar_argument(beta, self._dtype)
-            depth = left.depth
-            grid = self._fallback.grid(c.rows, c.cols, depth, triangle, packed=True, may_slice=False)
-            native = self._fallback.multiply_panels(grid, alpha, _panels(a, left), _panels(b, right), depth, beta, c)
+            terms = range(left.first, left.first + left.depth)
             launches += [
+                Launch(self._judge_all, (1, 1), product),
                 Launch(self._multiply, (self._multiply_groups, 1), (*product, 0)),
-                Launch(self._judge, (blocks, 1), product),
+                Launch(self._judge_each, (blocks, 1), product),
                 Launch(self._list_accepted, (1, 1), (*product, *report.next_arguments())),
                 Launch(self._multiply, (self._multiply_groups, 1), (*product, 1)),
                 Launch(self._rebuild, (blocks * _REBUILDING_GROUPS_IN_BLOCK, 1), (*product, *result)),
-                native._replace(arguments=(*native.arguments, scratch)),
+                *self._refused_blocks(alpha, a.source, b.source, terms, beta, c, scratch, sums_at),
             ]
             beta = 1
         return launches
 
-
-def _panels(factor: Factor, part: FactorSlice) -> Panels:
-    return Panels(factor.buffer, part.panels_at, part.pitch)
+    def _refused_blocks(
+        self, alpha: Number, a: Block, b: Block, terms: range, beta: Number, c: Block, scratch: Memory, start: int
+    ) -> list[Launch]:
+        """The native launches for these terms, with their panels from `start` on. They read the guard's verdicts."""
+        fallback, footprint, depth = self._fallback, self.native.footprint, len(terms)
+        left, right = (
+            Panels(scratch, offset // footprint.packed_itemsize, footprint.pitch(depth))
+            for offset in (start, start + footprint.packed_bytes("left", c.rows, depth))
+        )
+        grid = fallback.grid(c.rows, c.cols, depth, c.structure != "general", packed=True, may_slice=False)
+        launches = (
+            fallback.pack_into("left", a, left, terms),
+            fallback.pack_into("right", b, right, terms),
+            fallback.multiply_panels(grid, alpha, left, right, depth, beta, c),
+        )
+        return [launch._replace(arguments=(*launch.arguments, scratch)) for launch in launches]

@@ -10,43 +10,40 @@ from blasgraph.kernels.build.block import Side
 from blasgraph.kernels.build.integers import ceil_div, round_up
 from blasgraph.kernels.int8.forms import BLOCK_COLS, BLOCK_ROWS, SQUARE, count_blocks
 from blasgraph.kernels.products.footprint import Footprint
-from blasgraph.moduli import guard_stride, moduli_counts
+from blasgraph.moduli import count_residue_slices, guard_stride, moduli_counts
 
-_LONGEST_SLICE = 16384
-"""The most terms in one sum. The rounding error grows with the root of the length. In a complex product, not many
-more would overflow the guard's int32, or pass the limit of `residue` in residue_factor.cl."""
-
-_ROW_BYTES = 24  # the `Row` of residue_factor.cl
+_ROW_BYTES = 32  # the `Row` of residue_factor.cl
+_SUMMARY_BYTES = 16  # the `Summary` of verdicts.cl
 _ALIGNMENT = 256
-_FACTOR = struct.Struct("4q5i4x")
+_FACTOR = struct.Struct("3q5i4x")
 
 
 class FactorSlice(NamedTuple):
     """The `Factor` of residue_factor.cl."""
 
-    panels_at: int
     rows_at: int
     planes_at: int
     plane_bytes: int
-    pitch: int
     extent: int
+    first: int
     depth: int
     guard_stride: int
-    packed_rows: int
+    magnitude_planes: int
 
     def argument(self) -> bytes:
         return _FACTOR.pack(*self)
 
 
 class FactorLayout(NamedTuple):
-    """A factor's native panels, which serve the blocks that the guard refuses, and then each slice's residues."""
-
     slices: list[FactorSlice]
     end: int
 
 
 class ScratchLayout(NamedTuple):
-    """A product's scratch memory: the guard's verdict on each block, the list of accepted blocks, and their sums."""
+    """A product's scratch memory: the guard's verdicts, the list of accepted blocks, and their sums.
+
+    Once those are stored in C, the native panels for the refused blocks take the place of the sums.
+    """
 
     blocks: int
     accepted_at: int
@@ -65,7 +62,7 @@ class ResidueFootprint:
 
     @property
     def sides_alike(self) -> bool:
-        return self.native.sides_alike
+        return self.native.parts == 1
 
     def packs(self, m: int, n: int, k: int, mirrored: bool = False, uses: int = 1) -> bool:
         return True
@@ -76,7 +73,7 @@ class ResidueFootprint:
     def multiply_scratch(
         self, m: int, n: int, k: int, *, triangle: bool = False, mirrored: bool = False, uses: int = 1
     ) -> int:
-        return self.scratch(m, n, triangle=triangle).end
+        return self.scratch(m, n, k, triangle=triangle).end
 
     def update_scratch(self, m: int, n: int, k: int, *, triangle: bool = False) -> int:
         """The product is transposed if its result is column-major."""
@@ -95,31 +92,34 @@ class ResidueFootprint:
         return max([self.native.potrf_scratch(rows), *triangles, *(self.update_scratch(*shape) for shape in shapes)])
 
     def factor(self, side: Side, extent: int, depth: int, start: int = 0) -> FactorLayout:
-        native = self.native
-        packed_rows = 1 if side == "left" else native.parts
+        parts, longest = self.native.parts, _slice_depth(depth)
+        magnitude_planes = 1 if side == "left" else parts
         padded_rows = round_up(extent, BLOCK_COLS)  # on the left too, so that one copy can serve both sides
-        longest = round_up(ceil_div(depth, ceil_div(depth, _LONGEST_SLICE)), SQUARE)
-        slices, end = [], start + round_up(native.packed_bytes(side, extent, depth), _ALIGNMENT)
+        slices, end = [], start
         for first in range(0, depth, longest):
             length = min(longest, depth - first)
-            panels_at = start // native.packed_itemsize + first * native.parts * native.panel(side)
             planes_at, plane_bytes = end + padded_rows * _ROW_BYTES, padded_rows * round_up(length, SQUARE)
-            sizes = native.pitch(depth), extent, length, guard_stride(self.dtype, length), packed_rows
-            slices.append(FactorSlice(panels_at, end, planes_at, plane_bytes, *sizes))
-            end = planes_at + (self.residue_planes + packed_rows * native.parts) * plane_bytes
+            sizes = extent, first, length, guard_stride(self.dtype, length), magnitude_planes
+            slices.append(FactorSlice(end, planes_at, plane_bytes, *sizes))
+            end = planes_at + (self.residue_planes + magnitude_planes * parts) * plane_bytes
         return FactorLayout(slices, end)
 
-    def scratch(self, m: int, n: int, *, triangle: bool) -> ScratchLayout:
-        blocks = count_blocks(m, n, triangle=triangle)
-        accepted_at = round_up(count_blocks(m, n, triangle=False), _ALIGNMENT)
-        sums_at = accepted_at + round_up(4 * (2 + blocks), _ALIGNMENT)
-        end = sums_at + self.residue_planes * blocks * BLOCK_ROWS * BLOCK_COLS
-        return ScratchLayout(blocks, accepted_at, sums_at, end)
+    def scratch(self, m: int, n: int, k: int, *, triangle: bool) -> ScratchLayout:
+        blocks, depth = count_blocks(m, n, triangle=triangle), min(k, _slice_depth(k))
+        accepted_at = round_up(_SUMMARY_BYTES + count_blocks(m, n, triangle=False), _ALIGNMENT)
+        sums_at = accepted_at + round_up(4 * blocks, _ALIGNMENT)
+        sums = self.residue_planes * blocks * BLOCK_ROWS * BLOCK_COLS
+        panels = self.native.packed_bytes("left", m, depth) + self.native.packed_bytes("right", n, depth)
+        return ScratchLayout(blocks, accepted_at, sums_at, sums_at + round_up(max(sums, panels), _ALIGNMENT))
 
     def update(self, m: int, n: int, k: int, *, triangle: bool = False) -> tuple[FactorLayout, FactorLayout]:
         """The factors of a product inside another step. They follow the product's own scratch memory."""
-        left = self.factor("left", m, k, self.scratch(m, n, triangle=triangle).end)
+        left = self.factor("left", m, k, self.scratch(m, n, k, triangle=triangle).end)
         return left, self.factor("right", n, k, left.end)
+
+
+def _slice_depth(depth: int) -> int:
+    return round_up(ceil_div(depth, count_residue_slices(depth)), SQUARE)
 
 
 def halving_cut(rows: int) -> int:

@@ -35,9 +35,11 @@ class ResidueStep:
     ) -> list[Launch]:
         assert isinstance(a, Packed)
         assert isinstance(b, Packed)
+        assert a.source
+        assert b.source
         assert scratch is not None
-        left = Factor(a.buffer, self._family.footprint.factor("left", c.rows, a.depth))
-        right = Factor(b.buffer, self._family.footprint.factor("right", c.cols, b.depth))
+        left = Factor(a.source, a.buffer, self._family.footprint.factor("left", c.rows, a.depth))
+        right = Factor(b.source.transposed(), b.buffer, self._family.footprint.factor("right", c.cols, b.depth))
         return self._family.multiply_factors(alpha, left, right, beta, c, scratch, self._report)
 
     def trsm(self, alpha: Number, a: Block, b: Block, scratch: Memory | None) -> list[Launch]:
@@ -75,13 +77,13 @@ class ResidueStep:
         if not c.row_major:  # the kernels store along rows
             a, b, c = b.transposed(), a.transposed(), c.transposed()
         layouts = self._family.footprint.update(c.rows, c.cols, a.cols, triangle=c.structure != "general")
-        left, right = (Factor(scratch, layout) for layout in layouts)
+        left, right = Factor(a, scratch, layouts[0]), Factor(b.transposed(), scratch, layouts[1])
         assert right.layout.end <= scratch.size, "scratch is for another step"
-        packing = self._family.pack_into("left", a, left, self._precise)
-        if self._family.footprint.sides_alike and b.transposed()._replace(conjugated=a.conjugated) == a:
+        packing = self._family.prepare(left, self._precise)
+        if self._family.footprint.sides_alike and right.source._replace(conjugated=a.conjugated) == a:
             right = left  # only real sides are alike, so a conjugate makes no difference
         else:
-            packing += self._family.pack_into("right", b.transposed(), right, self._precise)
+            packing += self._family.prepare(right, self._precise)
         return packing + self._family.multiply_factors(alpha, left, right, beta, c, scratch, self._report)
 
 

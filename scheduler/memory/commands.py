@@ -140,11 +140,14 @@ class Pack(Command):
 
 @dataclass(slots=True)
 class Compute(Command):
-    """Runs a step. An input is a slot, or the buffer of its packed copy."""
+    """Runs a step."""
 
     kind = "compute"
     node: int
-    inputs: tuple[Slot | int, ...]
+    packed: tuple[int, ...]
+    """The buffers of its factors' packed copies, if it has those."""
+    inputs: tuple[Slot, ...]
+    """Empty if it reads only the packed copies."""
     c_in: Slot | None
     """None if the step does not read C, or reads it where it writes it."""
     outputs: tuple[Slot, ...]

@@ -155,7 +155,7 @@ class Forecast:
                 self._use_packed(position, device, "left", a, needs, step.precise),
                 self._use_packed(position, device, "right", b.T, needs, step.precise),
             )
-        for view in step.reads[len(packed) :]:
+        for view in step.reads[0 if needs.reads_tiles else len(packed) :]:
             self.matrices[view.matrix].note_plain_use(device, view, position)
             self.matrices[view.matrix].note_read(view.reach, position)
         for view in step.outputs:

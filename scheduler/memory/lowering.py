@@ -148,7 +148,7 @@ class _Lowering:
                 self._forget(device, copy)
         packed = [copy.buffer or self._pack(device, copy, used) for copy in turn.packed]
         reads += packed
-        inputs = tuple([buffer.number for buffer in packed]) if packed else tuple(map(fetch, step.inputs))
+        inputs = tuple(map(fetch, step.inputs if turn.needs.reads_tiles else ()))
         c_in = None if step.c_in is None or step.c_in == step.c else fetch(step.c_in)
         outputs = {view: self._room_for(device, view, step) for view in step.outputs}
         scratch = memory.take(turn.needs.scratch, use="workspace") if turn.needs.scratch else None
@@ -159,7 +159,8 @@ class _Lowering:
         after.update(*(place.write(index) for place in outputs.values()), scratch.write(index) if scratch else ())
         after.discard(index)
         places = inputs, c_in, tuple([place.slot for place in outputs.values()]), scratch.number if scratch else None
-        self._commands.append(Compute(device, queue, tuple(after), turn.node, *places, turn.needs.method))
+        copies = tuple([buffer.number for buffer in packed])
+        self._commands.append(Compute(device, queue, tuple(after), turn.node, copies, *places, turn.needs.method))
 
         self._record_writes(outputs, position)
         if scratch:

@@ -132,7 +132,7 @@ class ResidueRig(Rig):
     """It also knows the multiply-adds that the guard accepted in its last step."""
 
     def multiply(self, alpha, a, b, beta, c):
-        a, b = self.pack("left", a), self.pack("right", b.transposed())
+        a, b = self.pack("left", a)._replace(source=a), self.pack("right", b.transposed())._replace(source=b)
         kind = "gemm" if c.structure == "general" else "syrk"
         self._step("multiply", (kind, c.rows, c.cols, a.depth), alpha, a, b, beta, c)
 

@@ -18,16 +18,9 @@ typedef struct {
 // Every kernel of a product starts with these.
 #define PRODUCT_PARAMETERS global const uchar *a, global const uchar *b, global uchar *scratch, Product product
 
-// The head of the list of blocks that the guard has accepted. Their numbers follow it in memory.
-typedef struct {
-    int moduli;  // the most that any of them needs
-    int count;
-} Accepted;
-
-#define NUMBERS_OF(accepted) ((global int *)((accepted) + 1))
-
-INLINE global Accepted *accepted_in(global uchar *scratch, Product product) {
-    return (global Accepted *)(scratch + product.accepted_at);
+// The numbers of the blocks that the guard has accepted.
+INLINE global int *accepted_in(global uchar *scratch, Product product) {
+    return (global int *)(scratch + product.accepted_at);
 }
 
 INLINE bool has_sums(Product product, int2 first) {

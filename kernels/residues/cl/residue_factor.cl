@@ -12,16 +12,18 @@
 //
 //   residue_rows.cl        For each factor: chooses the scale of each row.
 //   residue_planes.cl      For each factor: writes the planes.
-//   int8_multiply_*.cl     Multiplies the planes of magnitudes.
-//   residue_guard.cl       Accepts the blocks of C whose error it can prove to be small.
+//   residue_guard.cl       Tries to prove all errors small from the `Row`s alone.
+//   int8_multiply_*.cl     If that failed, multiplies the planes of magnitudes.
+//   residue_guard.cl       Accepts the blocks of C whose error is proved to be small.
 //   residue_list.cl        Lists those blocks.
 //   int8_multiply_*.cl     Multiplies the planes of residues, for those blocks.
 //   residue_rebuild.cl     Finds their sums from the residues, and stores them in C.
+//   The native kernels     If a block was refused, pack the factors and compute it.
 //
 // kernels/residues/tables.py defines the constants, and layout.py the sizes.
 
 #include "int8_planes.cl"
-#include "packed.cl"
+#include "view.cl"
 
 #define MAGNITUDES (PARTS * MOST_MODULI)  // the number of the first plane of magnitudes
 
@@ -33,16 +35,17 @@ typedef struct {
     // These two are multiplied by 2^magnitude_shift, as the magnitudes are. The proof calls them d and |x|_1 + k d.
     float rounding;       // the most by which rounding changes a term; NaN if the row cannot go by residues
     float weight;         // at least the sum of the terms' magnitudes, whether rounded or not
+    // These two are divided by the mean of its magnitudes. The proof calls them r and v.
+    float coarseness;     // the rounding; infinite if the row cannot go by residues
+    float spread;         // at least the standard deviation of its magnitudes
 } Row;
 
 // One slice of k of a factor, as layout.py lays it out.
 typedef struct {
-    long panels_at;  // in reals from the start of the buffer: where the slice starts in the first packed panel
     long rows_at, planes_at, plane_bytes;
-    int pitch;       // of the panels, in reals
-    int extent, depth;
-    int guard_stride;  // the plane of magnitudes has only one in this many squares along k
-    int packed_rows;   // for each of its rows: 2 in a complex right factor (see layout.cl), and else 1
+    int extent, first, depth;  // its rows, and its terms: `depth` of them, from `first` on
+    int guard_stride;          // a plane of magnitudes has only one in this many squares along k
+    int magnitude_planes;
 } Factor;
 
 constant uint moduli[] = MODULI;
@@ -53,10 +56,6 @@ INLINE global Row *rows_of(global const uchar *buffer, Factor factor) {
 }
 
 INLINE bool holds_magnitudes(int plane) { return plane / PARTS == MOST_MODULI; }
-
-// A complex right factor has two rows in its panels for each of its own. The first holds the terms' conjugates.
-INLINE bool is_packed_twice(Factor factor) { return PARTS == 2 && factor.packed_rows == 2; }
-INLINE uint packed_row(Factor factor, uint row) { return is_packed_twice(factor) ? 2 * row : row; }
 
 // The squares that a plane has along k.
 INLINE int count_squares(Factor factor, int plane) {
@@ -80,5 +79,7 @@ INLINE uint residue(uint x, uint modulus, uint reciprocal) {
     return x - modulus * (mul_hi(x, reciprocal) >> (RECIPROCAL_BITS - 32));
 #endif
 }
+
+INLINE double part_of(number term, int part) { return part ? imaginary_part(term) : real_part(term); }
 
 INLINE double power_of_two(int exponent) { return as_double((long)(1023 + exponent) << 52); }

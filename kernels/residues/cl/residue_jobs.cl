@@ -1,8 +1,8 @@
 // The jobs of the int8 multiply in a product by residues.
 //
-// The kernel is launched twice. First it multiplies the magnitudes of all blocks. After the guard, it is launched with
-// `guarded` set, and multiplies the residues of the accepted blocks. The host does not know how many those are, so it
-// launches a fixed number of work-groups, which take the jobs in turn.
+// The kernel is launched twice. First it multiplies the magnitudes of all blocks, if the guard needs them. Then it is
+// launched with `guarded` set, and multiplies the residues of the accepted blocks. The host does not know how many jobs
+// there are, so it launches a fixed number of work-groups, which take them in turn.
 
 #include "residue_blocks.cl"
 
@@ -16,23 +16,25 @@ typedef struct {
 } Jobs;
 
 INLINE Jobs list_jobs(global uchar *scratch, Product product, bool guarded) {
-    global const Accepted *accepted = accepted_in(scratch, product);
-    Jobs jobs = {0, product.blocks, PARTS * product.blocks, count_squares(product.left, guarded ? 0 : MAGNITUDES)};
+    Summary summary = *summary_in(scratch);
+    Jobs jobs = {0, product.blocks, 0, count_squares(product.left, guarded ? 0 : MAGNITUDES)};
     if (guarded) {
-        jobs.accepted = NUMBERS_OF(accepted);
-        jobs.blocks = accepted->count;
-        jobs.count = PARTS * accepted->count * accepted->moduli;
+        jobs.accepted = accepted_in(scratch, product);
+        jobs.blocks = summary.accepted;
+        jobs.count = PARTS * summary.accepted * summary.moduli;
+    } else if (summary.on_all == REFUSED) {
+        jobs.count = PARTS * product.blocks;
     }
     return jobs;
 }
 
 // Jobs are numbered plane by plane, so that work-groups that run at the same time read the same cached squares.
 INLINE Job job_numbered(Jobs jobs, int number) {
-    Job job = {MAGNITUDES + number % PARTS, number / PARTS};
-    if (jobs.accepted) {
-        job.plane = number / jobs.blocks;
-        job.block = jobs.accepted[number % jobs.blocks];
-    }
+    Job job = {number / jobs.blocks, number % jobs.blocks};
+    if (jobs.accepted)
+        job.block = jobs.accepted[job.block];
+    else
+        job.plane += MAGNITUDES;
     return job;
 }
 

@@ -6,8 +6,8 @@
 
 #include "residue_blocks.cl"
 
-INLINE int verdict_on(global const uchar *verdicts, View c, Corner corner) {
-    return is_inside(c, corner) ? verdicts[verdict_number(c, corner.top, corner.left)] : REFUSED;
+INLINE int verdict_on(global const uchar *scratch, View c, Corner corner) {
+    return is_inside(c, corner) ? *verdict_at(scratch, c, corner.top, corner.left) : REFUSED;
 }
 
 // Counts the elements (i, j) of a rectangle for which j < i + reach.
@@ -25,39 +25,42 @@ INLINE int count_stored(View c, Corner corner) {
 
 typedef struct {
     long elements;
-    int count, moduli;
+    int accepted, refused, moduli;
 } Run;
 
 KERNEL(ITEMS) void list_accepted(PRODUCT_PARAMETERS, global long *reports, int report, int is_continued) {
     local Run runs[ITEMS];
     int item = get_local_id(0), length = ceil_div(product.blocks, ITEMS);
     int first = item * length, end = smaller(first + length, product.blocks);
-    Run own = {0, 0, 0};
+    Run own = {0, 0, 0, 0};
     for (int block = first; block < end; block++) {
         Corner corner = block_corner(product.c, block);
         int verdict = verdict_on(scratch, product.c, corner);
+        own.refused += verdict == REFUSED && is_inside(product.c, corner);
         if (verdict == REFUSED) continue;
         own.elements += count_stored(product.c, corner);
-        own.count++;
+        own.accepted++;
         own.moduli = max(own.moduli, verdict);
     }
     runs[item] = own;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    Run so_far = {0, 0, 0};
+    Run so_far = {0, 0, 0, 0};
     for (int other = 0; other <= item; other++) {
         so_far.elements += runs[other].elements;
-        so_far.count += runs[other].count;
+        so_far.accepted += runs[other].accepted;
+        so_far.refused += runs[other].refused;
         so_far.moduli = max(so_far.moduli, runs[other].moduli);
     }
-    global Accepted *accepted = accepted_in(scratch, product);
-    for (int block = first, place = so_far.count - own.count; block < end; block++) {
+    for (int block = first, place = so_far.accepted - own.accepted; block < end; block++) {
         if (verdict_on(scratch, product.c, block_corner(product.c, block)) != REFUSED)
-            NUMBERS_OF(accepted)[place++] = block;
+            accepted_in(scratch, product)[place++] = block;
     }
     if (item == ITEMS - 1) {
-        accepted->count = so_far.count;
-        accepted->moduli = so_far.moduli;
+        global Summary *summary = summary_in(scratch);
+        summary->accepted = so_far.accepted;
+        summary->refused = so_far.refused;
+        summary->moduli = so_far.moduli;
         reports[report] = (is_continued ? reports[report] : 0) + so_far.elements * product.left.depth;
     }
 }

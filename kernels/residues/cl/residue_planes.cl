@@ -1,7 +1,6 @@
-// Scales and rounds a packed factor to integers, and writes its planes of residues and of magnitudes.
+// Scales and rounds a factor to integers, and writes its planes of residues and of magnitudes.
 // A work-item takes 16 terms of one row, and writes one chunk of each plane.
 
-#include "layout.cl"
 #include "residue_factor.cl"
 
 // Dividing 64-bit integers is slow, so residues are found from bytes. Adding 2^63 makes an integer unsigned, with the
@@ -45,33 +44,41 @@ INLINE global uint4 *chunk_in(global uchar *buffer, Factor factor, int plane, ui
     return (global uint4 *)square + place_in_square(row, chunk);
 }
 
-KERNEL(ITEMS) void write_planes(global uchar *buffer, Factor factor) {
-    // 16 neighbouring work-items take the same chunk of 16 rows, and the next 16 take the next chunk. Then both their
-    // loads and their stores use whole 32-byte sectors of memory.
+// A chunk takes every CHUNKS-th term of a square. Any order gives the same sums, if both factors use it.
+INLINE void read_chunk(number terms[16], global const number *data, View view, bool plain, int row, int first) {
+    UNROLL_ON_GPU for (int e = 0; e < 16; e++) terms[e] = read_either(data, view, plain, row, first + e * CHUNKS);
+}
+
+KERNEL(ITEMS) void write_planes(global const number *data, View view, global uchar *buffer, Factor factor) {
+    // Neighbouring work-items take the chunks of one row, or if the factor lies by columns, the same chunk of 16 rows
+    // and then the next chunk. Both their loads and their stores then use whole 32-byte sectors of memory.
     uint groups_in_square = SQUARE * CHUNKS / ITEMS, square = get_group_id(0) / groups_in_square;
-    uint place = get_group_id(0) % groups_in_square * ITEMS + get_local_id(0), chunk = place / 16 % CHUNKS;
-    uint row = square / count_squares(factor, 0) * SQUARE + place / (16 * CHUNKS) * 16 + place % 16;
-    uint along = square % count_squares(factor, 0);
+    uint place = get_group_id(0) % groups_in_square * ITEMS + get_local_id(0);
+    uint row = view.row_major ? place / CHUNKS : place / (16 * CHUNKS) * 16 + place % 16;
+    uint chunk = (view.row_major ? place : place / 16) % CHUNKS, along = square % count_squares(factor, 0);
+    row += square / count_squares(factor, 0) * SQUARE;
     if (row >= factor.extent) return;  // such rows only reach sums that nothing reads
     Row measured = rows_of(buffer, factor)[row];
 
-    // A chunk takes every CHUNKS-th term of the square. Any order gives the same sums, if both factors use it.
-    uint first = along * SQUARE + chunk;
+    number terms[16];
+    int left = factor.first + along * SQUARE;
+    if (is_plain(view, row, left, 1, SQUARE))
+        read_chunk(terms, data, view, true, row, left + chunk);
+    else
+        read_chunk(terms, data, view, false, row, left + chunk);
+
     ulong integers[16][PARTS];
     UNROLL for (int part = 0; part < PARTS; part++) {
-        global const packed_real *terms = (global const packed_real *)buffer + factor.panels_at;
-        terms += place_in_panels(packed_row(factor, row), PARTS * first + part, LEFT_PANEL, factor.pitch);
-        double scale = part && is_packed_twice(factor) ? -power_of_two(measured.shift) : power_of_two(measured.shift);
         uint magnitudes[4] = {0, 0, 0, 0};
         UNROLL for (int e = 0; e < 16; e++) {
-            double term = first + e * CHUNKS < factor.depth ? terms[e * CHUNKS * PARTS * LEFT_PANEL] : 0;
-            integers[e][part] = (ulong)convert_long_rte(term * scale) ^ 1UL << 63;
+            double term = part_of(terms[e], part);
+            integers[e][part] = (ulong)convert_long_rte(term * power_of_two(measured.shift)) ^ 1UL << 63;
             magnitudes[e / 4] += (uint)fmin(fabs(term) * power_of_two(measured.magnitude_shift), 255) << e % 4 * 8;
         }
         if (along % factor.guard_stride == 0) {
             uint guarded = along / factor.guard_stride * PARTS + part;
             *chunk_in(buffer, factor, MAGNITUDES, row, guarded, chunk) = as_chunk(magnitudes);
-            if (is_packed_twice(factor))
+            if (PARTS == 2 && factor.magnitude_planes == 2)
                 *chunk_in(buffer, factor, MAGNITUDES + 1, row, guarded ^ 1, chunk) = as_chunk(magnitudes);
         }
     }

@@ -96,10 +96,9 @@ INLINE void rebuild_word(PRODUCT_PARAMETERS, int block, uint word, int2 first, i
 
 // GROUPS_IN_BLOCK work-groups share an accepted block. The host launches enough for all blocks, and the rest return.
 KERNEL(ITEMS) void rebuild(PRODUCT_PARAMETERS, global number *data, number alpha, number beta) {
-    global const Accepted *accepted = accepted_in(scratch, product);
-    int place = get_group_id(0) / GROUPS_IN_BLOCK, count = accepted->moduli;
-    if (place >= accepted->count) return;
-    int block = NUMBERS_OF(accepted)[place];
+    int place = get_group_id(0) / GROUPS_IN_BLOCK, count = summary_in(scratch)->moduli;
+    if (place >= summary_in(scratch)->accepted) return;
+    int block = accepted_in(scratch, product)[place];
     Corner corner = block_corner(product.c, block);
     uint start = get_group_id(0) % GROUPS_IN_BLOCK * WORDS_IN_GROUP;
     _Pragma("unroll 1") for (uint word = start + get_local_id(0); word < start + WORDS_IN_GROUP; word += ITEMS) {

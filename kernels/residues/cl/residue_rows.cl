@@ -1,12 +1,13 @@
-// Measures each row of a packed factor, and chooses how it is scaled and rounded to integers.
+// Measures each row of a factor, and chooses how it is scaled and rounded to integers.
 //
-// A work-group takes 16 rows. SHARERS work-items take the terms of a row in turn, and the first of them then joins
+// A work-group takes ROWS rows. SHARERS work-items take the terms of a row in turn, and one work-item then joins
 // their totals in a fixed order and writes the row's `Row`. A complex row counts as one of twice as many reals.
 
-#include "layout.cl"
 #include "residue_factor.cl"
 
-#define SHARERS (ITEMS / 16)
+#define ROWS 16
+#define SHARERS (ITEMS / ROWS)
+#define BATCH (128 / (int)sizeof(number))  // the loads that a work-item has under way
 
 // The guard refuses a row whose sum of squares is outside these limits. Within them, that sum is accurate although tiny
 // squares underflow, and all powers of two that scale the row, or scale a result back, are normal numbers.
@@ -40,20 +41,27 @@ INLINE Totals joined(Totals a, Totals b) {
     return both;
 }
 
+INLINE Totals with_term(Totals totals, number term) {
+    UNROLL for (int part = 0; part < PARTS; part++) totals = joined(totals, totals_of(part_of(term, part)));
+    return totals;
+}
+
 // The largest terms set a row's scale. The further they stand out, the fewer digits the other terms keep, until the
 // guard refuses the row. Each further modulus gives it 3 or 4 more bits, and costs much less than a refusal.
-INLINE int moduli_needed(Totals totals, int depth) {
-    double unevenness = sqrt(totals.squares * depth) / totals.magnitudes;  // 1.25 for a normal distribution
+INLINE int moduli_needed(double unevenness) {
     return smaller(MOST_MODULI, FEWEST_MODULI + (unevenness > 3) + (unevenness > 7));
 }
 
 INLINE Row described(Totals totals, int depth, int fewest_moduli) {
     // A row of zeros is exact. Any other is refused, by a `rounding` of NaN, unless that is replaced below.
-    Row row = {0, 0, FEWEST_MODULI, totals.terms, totals.terms ? NAN : 0, 0};
+    Row row = {0, 0, FEWEST_MODULI, totals.terms, totals.terms ? NAN : 0, 0, totals.terms ? INFINITY : 0, 0};
     if (!(totals.squares > LEAST_SQUARES && totals.squares < MOST_SQUARES)) return row;  // also NaN and infinity
-    row.moduli = max(fewest_moduli, moduli_needed(totals, depth));
+    double mean = totals.magnitudes / depth;
+    double unevenness = sqrt(totals.squares / depth) / mean;  // 1.25 for a normal distribution
+    row.spread = (float)sqrt(1.000001 * unevenness * unevenness - 1);  // the excess covers every rounding
+    row.moduli = max(fewest_moduli, moduli_needed(unevenness));
     row.shift = exponent_of(capacities[row.moduli] / totals.squares) >> 1;
-    row.magnitude_shift = 4 - exponent_of(totals.magnitudes / depth);  // their mean becomes 16 to 32
+    row.magnitude_shift = 4 - exponent_of(mean);  // their mean becomes 16 to 32
 
     // Native arithmetic may multiply integers exactly, so a row of integers is refused if scaling would round it.
     // Rows of very large numbers do not count, since every float above 2 / epsilon is an integer.
@@ -64,26 +72,33 @@ INLINE Row described(Totals totals, int depth, int fewest_moduli) {
     else if (!integers)
         row.rounding = (float)power_of_two(row.magnitude_shift - row.shift - 1);
     row.weight = (float)(totals.magnitudes * power_of_two(row.magnitude_shift)) + depth * row.rounding;
+    if (!isnan(row.rounding)) row.coarseness = row.rounding / (float)(mean * power_of_two(row.magnitude_shift));
     return row;
 }
 
-KERNEL(ITEMS) void measure_rows(global uchar *buffer, Factor factor, int fewest_moduli) {
-    local Totals shares[SHARERS][16];
-    uint item = get_local_id(0), sharer = item / 16, row = get_group_id(0) * 16 + item % 16;
-    global const packed_real *term = (global const packed_real *)buffer + factor.panels_at;
-    uint last = PARTS == 2 ? factor.extent - 1 : row;  // the panels' padding is enough only for 16 packed rows
-    term += place_in_panels(packed_row(factor, min(row, last)), sharer, LEFT_PANEL, factor.pitch);
-
+INLINE Totals share_of_row(global const number *data, View view, Factor factor, int row, int sharer) {
     Totals totals = totals_of(0);
-#if !PORTABLE
-#pragma unroll 8  // so that several loads are under way
-#endif
-    for (int k = sharer; k < PARTS * factor.depth; k += SHARERS, term += SHARERS * LEFT_PANEL)
-        totals = joined(totals, totals_of(*term));
-    shares[sharer][item % 16] = totals;
+    int k = factor.first + sharer, end = factor.first + factor.depth;
+    for (; view.structure == GENERAL && k + (BATCH - 1) * SHARERS < end; k += BATCH * SHARERS) {
+        number terms[BATCH];
+        UNROLL_ON_GPU for (int e = 0; e < BATCH; e++) terms[e] = data[position(view, row, k + e * SHARERS)];
+        UNROLL_ON_GPU for (int e = 0; e < BATCH; e++) totals = with_term(totals, terms[e]);
+    }
+    for (; k < end; k += SHARERS) totals = with_term(totals, read_element(data, view, row, k));
+    return totals;
+}
+
+KERNEL(ITEMS) void measure_rows(global const number *data, View view, global uchar *buffer, Factor factor,
+                                int fewest_moduli) {
+    local Totals shares[SHARERS][ROWS];
+    // Neighbouring work-items read neighbouring terms.
+    int item = get_local_id(0), top = get_group_id(0) * ROWS;
+    int sharer = view.row_major ? item % SHARERS : item / ROWS, own = view.row_major ? item / SHARERS : item % ROWS;
+    shares[sharer][own] = share_of_row(data, view, factor, smaller(top + own, factor.extent - 1), sharer);
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (sharer == 0) {
+    if (item < ROWS) {
+        Totals totals = shares[0][item];
         for (int other = 1; other < SHARERS; other++) totals = joined(totals, shares[other][item]);
-        rows_of(buffer, factor)[row] = described(totals, PARTS * factor.depth, fewest_moduli);
+        rows_of(buffer, factor)[top + item] = described(totals, PARTS * factor.depth, fewest_moduli);
     }
 }

@@ -55,7 +55,7 @@ def _read(planned: PlannedJob, command: Command) -> tuple[Slot | int, ...]:
     if isinstance(command, Compute):
         step = planned.schedule.graph.steps[command.node]
         updated = (slot for view, slot in zip(step.outputs, command.outputs, strict=True) if view in step.reads)
-        return *command.inputs, *updated, *([command.c_in] if command.c_in else [])
+        return *command.packed, *command.inputs, *updated, *([command.c_in] if command.c_in else [])
     if isinstance(command, Pack | Copy):
         return (command.source,)
     return (command.tile,) if isinstance(command, Download | Send) else ()

@@ -42,6 +42,8 @@ class Arithmetic:
     """Its kernels may refuse parts of a product, and report the multiply-adds that they accept."""
     takes_bytes = False
     """It serves only steps with byte factors, and packs those as they are stored, so that nothing widens them."""
+    reads_tiles = False
+    """Its steps need their factors as they lie in their tiles, as well as packed."""
     room_for_factors = 1.0
     """All of a call's packed factors are kept only if they fit in this much of the budget."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from blasgraph.decompose.step import Work
 from blasgraph.decompose.view import DType
-from blasgraph.moduli import fewest_products, guard_stride, moduli_counts
+from blasgraph.moduli import count_residue_slices, fewest_products, guard_stride, moduli_counts
 from blasgraph.scheduler.machines.machine import DeviceModel
 from blasgraph.scheduler.planning.cost.arithmetic import NATIVE, Arithmetic, Footprint, Side, packed_factors
 from blasgraph.scheduler.planning.cost.hardware import LAUNCH_SECONDS, memory_seconds, native_rate, step_seconds
@@ -15,9 +15,12 @@ from blasgraph.scheduler.planning.cost.int8 import count_sums, multiplying_secon
 _CLEAR_GAIN = 0.85
 """Residues must promise this share of the native time, since both estimates can be off, and moduli can be added."""
 
-_MOST_WASTE = 0.165
+_MOST_WASTE_IN_PRODUCT, _MOST_WASTE_IN_HALVINGS = 1 / 3, 0.165
 """Where the guard refuses everything, preparing the factors and the guard itself were wasted. This is the most that
-they may add to the native time."""
+they may add to the native time. Only short products come near it, but a step of any size has short halvings."""
+
+_BRIEF_LAUNCHES = 7
+"""Those of a product that have next to nothing to do if the guard accepts all of it at once."""
 
 _SUREST_SHARERS = 4
 """The choice counts on no more steps sharing a factor. Others may run on another device, or after it was evicted."""
@@ -27,12 +30,13 @@ _SMALLEST_FORCED_HALVING = 128
 
 class _Seconds(NamedTuple):
     total: float
-    guard: float
-    """All that is spent before the verdict."""
+    at_risk: float
+    """What a refusal would add to the native product."""
 
 
 class Residues(Arithmetic):
     name, is_guarded = "residue", True
+    reads_tiles = True  # for the blocks that the guard refuses
     room_for_factors = 0.6  # they are large, and as fast when they stream
 
     def rate(self, device: DeviceModel, precision: DType) -> float:
@@ -43,10 +47,9 @@ class Residues(Arithmetic):
         return self._seconds(device, work, levels, sharers).total if device.int8_tops else step_seconds(device, work)
 
     def packing_seconds(self, device: DeviceModel, side: Side, elements: int, precision: DType) -> float:
-        """One pass packs the factor. Two more read that, to measure its rows and to write the residues."""
-        footprint = _TypicalFootprint(precision)
-        read = elements * precision.itemsize + 2 * 8 * elements * footprint.parts
-        return 2 * LAUNCH_SECONDS + memory_seconds(device, read + footprint.packed_bytes(side, elements, 1))
+        """One pass measures the factor's rows, and one more writes its residues."""
+        written = _TypicalFootprint(precision).packed_bytes(side, elements, 1)
+        return LAUNCH_SECONDS + memory_seconds(device, 2 * elements * precision.itemsize + written)
 
     def typical_footprint(self, precision: DType) -> Footprint:
         return _TypicalFootprint(precision)
@@ -54,15 +57,16 @@ class Residues(Arithmetic):
     def levels_that_gain(self, device: DeviceModel, work: Work, native: Footprint) -> int:
         """The most levels of which each is clearly faster by residues, and which together risk little."""
         (m, n, k), precision, levels = work.shape, work.precision, 0
-        affordable = _MOST_WASTE * step_seconds(device, work)
-        if packed_factors(native, work):  # that part of preparing them is never wasted
+        most_waste = _MOST_WASTE_IN_PRODUCT if work.kind.multiplies else _MOST_WASTE_IN_HALVINGS
+        affordable = most_waste * step_seconds(device, work)
+        if packed_factors(native, work):  # the native product would have spent that too
             affordable += NATIVE.packing_seconds(device, "left", (m + n) * k, precision) / _sure_sharers(work)
         slowness = device.rate(precision) / native_rate(device, work)
         while products := work.kind.cost.products(work, levels):
             by_residues = sum(self._product_seconds(device, one, _sure_sharers(one)).total for one in products)
             if by_residues > _CLEAR_GAIN * slowness * sum(step_seconds(device, one) for one in products):
                 break
-            if self._seconds(device, work, levels + 1, _sure_sharers(work)).guard > affordable:
+            if self._seconds(device, work, levels + 1, _sure_sharers(work)).at_risk > affordable:
                 break
             levels += 1
         return levels
@@ -76,23 +80,27 @@ class Residues(Arithmetic):
     def _seconds(self, device: DeviceModel, work: Work, levels: int, sharers: float) -> _Seconds:
         if work.kind.multiplies:
             return self._product_seconds(device, work, sharers)
-        total, guard = step_seconds(device, work), 0.0
+        total, at_risk = step_seconds(device, work), 0.0
         for level in range(levels):
             for product in work.kind.cost.products(work, level):
                 own = self._product_seconds(device, product, _sure_sharers(product))
                 total += 2**level * (own.total - product.flops / native_rate(device, work))
-                guard += 2**level * own.guard
-        return _Seconds(total, guard)
+                at_risk += 2**level * own.at_risk
+        return _Seconds(total, at_risk)
 
     def _product_seconds(self, device: DeviceModel, work: Work, sharers: float) -> _Seconds:
         (m, n, k), precision, sums = work.shape, work.precision, count_sums(work)
         parts, planes = _TypicalFootprint(precision).parts, fewest_products(precision)
         left = self.packing_seconds(device, "left", m * k, precision)
-        guard = (left + self.packing_seconds(device, "right", k * n, precision)) / sharers
+        preparing = (left + self.packing_seconds(device, "right", k * n, precision)) / sharers
+        slices = count_residue_slices(k)
+        preparing += slices * _BRIEF_LAUNCHES * LAUNCH_SECONDS
+        rebuilding = memory_seconds(device, sums * (slices * (planes + 2 * precision.itemsize) - precision.itemsize))
         guarded_terms = k * parts // guard_stride(precision, k)
-        guard += multiplying_seconds(device, parts * sums, guarded_terms) + memory_seconds(device, 2 * parts * sums)
-        rebuilding = memory_seconds(device, sums * (planes + precision.itemsize))
-        return _Seconds(guard + multiplying_seconds(device, planes * sums, k) + rebuilding, guard)
+        guard = multiplying_seconds(device, parts * sums, guarded_terms) + memory_seconds(device, 2 * parts * sums)
+        panels = NATIVE.packing_seconds(device, "left", (m + n) * k, precision)
+        total = preparing + slices * multiplying_seconds(device, planes * sums, k // slices) + rebuilding
+        return _Seconds(total, preparing + guard + panels)
 
 
 RESIDUES = Residues()
@@ -118,15 +126,17 @@ class _TypicalFootprint:
         return True
 
     def packed_bytes(self, side: Side, extent: int, depth: int) -> int:
-        """Each real has a byte for each modulus. It also has a float64 and a byte for the guard, and two of each in a
-        complex right factor.
-        """
-        copies = 1 if side == "left" else self.parts
-        return extent * depth * self.parts * (moduli_counts(self.precision)[-1] + copies * (8 + 1))
+        """Each real has a byte for each modulus, and one for the guard. In a complex right factor it has two."""
+        magnitudes = 1 if side == "left" else self.parts
+        return extent * depth * self.parts * (moduli_counts(self.precision)[-1] + magnitudes)
 
     def scratch_bytes(self, work: Work) -> int:
-        """The sums of its largest product, and that product's factors unless they are packed before the step."""
+        """The sums of its largest product, or else the float64 panels for refused blocks, which take their place.
+
+        That product's factors come on top, unless they are packed before the step.
+        """
         product, *_ = work.kind.cost.products(work, 0)
-        m, n, _ = product.shape
+        m, n, k = product.shape
         sums = int(m * n * work.kind.cost.passes) * self.parts * moduli_counts(self.precision)[-1]
-        return sums + sum(packed_factors(self, product)) - sum(packed_factors(self, work))
+        panels = 8 * self.parts * (m + self.parts * n) * -(-k // count_residue_slices(k))
+        return max(sums, panels) + sum(packed_factors(self, product)) - sum(packed_factors(self, work))

@@ -13,6 +13,7 @@ from blasgraph.decompose.step import Step, Work
 from blasgraph.decompose.view import DType, View
 from blasgraph.scheduler.machines.machine import DeviceModel
 from blasgraph.scheduler.planning.cost.arithmetic import NATIVE, Arithmetic, Footprint, Method, packed_factors
+from blasgraph.scheduler.planning.cost.hardware import link_seconds, step_seconds
 from blasgraph.scheduler.planning.cost.int8 import BYTE_PRODUCTS
 from blasgraph.scheduler.planning.cost.residues import RESIDUES
 
@@ -24,9 +25,10 @@ FAST_ARITHMETICS: list[Arithmetic] = [BYTE_PRODUCTS, RESIDUES]
 USABLE_MEMORY = 0.85
 """The part of a device's memory that jobs take by default. The rest is left to the driver and other programs."""
 
-_ROOM_FOR_LONE_STEP, _ROOM_FOR_SHARING_STEPS = 2, 8
+_ROOM_FOR_LONE_STEP, _ROOM_FOR_LONG_STEPS, _ROOM_FOR_SHORT_STEPS = 2, 4, 8
 """A fast arithmetic takes several times the memory of a tile. It is worth it only if the budget holds this many such
-steps. Else it would push out other matrices, or factors that later steps then have to upload again."""
+steps. Else it would push out other matrices, or factors that later steps then have to upload again. That matters less
+to a long step, which outlasts such an upload."""
 
 _MOST_ANSWERS_REMEMBERED = 8192
 
@@ -42,6 +44,11 @@ class Needs(NamedTuple):
     scratch: int
     total: int
     largest: int
+
+    @property
+    def reads_tiles(self) -> bool:
+        """Whether the step reads its inputs as they lie in their tiles."""
+        return not self.packed or self.method.arithmetic.reads_tiles
 
 
 def _typical(arithmetic: Arithmetic, precision: DType) -> Footprint:
@@ -135,7 +142,8 @@ class Target:
     def _has_room_to_gain(self, arithmetic: Arithmetic, work: Work) -> bool:
         (m, n, k), needs = work.shape, _measure(Method(), arithmetic.typical_footprint(work.precision), work, ())
         tiles = (m * k + m * n + (k * n if needs.packed else 0)) * work.precision.itemsize
-        steps = _ROOM_FOR_LONE_STEP if work.uses == 1 else _ROOM_FOR_SHARING_STEPS
+        is_long = step_seconds(self.model, work) > link_seconds(self.model, max(m, n) * k * work.precision.itemsize)
+        steps = _ROOM_FOR_LONE_STEP if work.uses == 1 else _ROOM_FOR_LONG_STEPS if is_long else _ROOM_FOR_SHORT_STEPS
         return self._has_room(needs._replace(total=steps * (needs.total + tiles)))
 
     def _chosen_needs(self, work: Work, tiles: tuple[int, ...]) -> Needs:

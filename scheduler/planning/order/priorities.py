@@ -119,7 +119,9 @@ def _room_beside_factors(step: Step, target: Target, rows: int, cols: int, depth
 def _tile_bytes(step: Step, target: Target) -> tuple[int, int, int]:
     m, n, k = step.shape
     needs, itemsize = target.needs(step), step.precision.itemsize
-    a, b = needs.packed or (m * k * itemsize, k * n * itemsize)
+    a, b = needs.packed or (0, 0)
+    if needs.reads_tiles:
+        a, b = a + m * k * itemsize, b + k * n * itemsize
     return a, b, m * n * itemsize
 
 

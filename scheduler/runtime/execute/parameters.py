@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import count
+from itertools import count, zip_longest
 from typing import Any
 
 import pyopencl as cl
@@ -84,11 +84,10 @@ class Parameters:
         step, (arithmetic, levels) = self._steps[command.node], command.method
         precision, (accepted, reports) = step.precision, self.reports.parameters(command)
         outputs = tuple(map(self._block, command.outputs, step.outputs))
+        blocks = tuple(map(self._block, command.inputs, step.inputs))
+        packed = zip_longest(map(self._buffer, command.packed), blocks) if command.packed else ()
         arguments = StepArguments(
-            inputs=tuple(
-                self._block(place, view) if isinstance(place, Slot) else Packed(self._buffer(place), step.shape[2])
-                for place, view in zip(command.inputs, step.inputs, strict=True)
-            ),
+            inputs=tuple(Packed(buffer, step.shape[2], source) for buffer, source in packed) or blocks,
             outputs=outputs,
             c_in=step.c_in and (self._block(command.c_in, step.c_in) if command.c_in else outputs[0]),
             alpha=self._scalar(step.alpha, precision),
