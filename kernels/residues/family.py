@@ -120,10 +120,11 @@ class ResidueFamily:
             Panels(scratch, offset // footprint.packed_itemsize, footprint.pitch(depth))
             for offset in (start, start + footprint.packed_bytes("left", c.rows, depth))
         )
+        launches = [fallback.pack_into("left", a, left, terms)]
+        if footprint.sides_alike and a == b:
+            right = left
+        else:
+            launches.append(fallback.pack_into("right", b, right, terms))
         grid = fallback.grid(c.rows, c.cols, depth, c.structure != "general", packed=True, may_slice=False)
-        launches = (
-            fallback.pack_into("left", a, left, terms),
-            fallback.pack_into("right", b, right, terms),
-            fallback.multiply_panels(grid, alpha, left, right, depth, beta, c),
-        )
+        launches.append(fallback.multiply_panels(grid, alpha, left, right, depth, beta, c))
         return [launch._replace(arguments=(*launch.arguments, scratch)) for launch in launches]

@@ -50,10 +50,14 @@ class _Trial:
     def seconds(self) -> float:
         return max(end for _, end in simulate(self.schedule, self._command_list, self._machine))
 
+    @property
+    def _is_resident(self) -> bool:
+        return all(layout.stays_on_devices for layout in self.schedule.program.layouts)
+
     def allowance(self, job_seconds: float) -> float:
         """The host's seconds for trying rivals."""
-        is_resident = all(layout.stays_on_devices for layout in self.schedule.program.layouts)
-        return min((_SHARE_OF_A_RESIDENT_JOB if is_resident else _SHARE_OF_THE_JOB) * job_seconds, _MOST_SECONDS)
+        share = _SHARE_OF_A_RESIDENT_JOB if self._is_resident else _SHARE_OF_THE_JOB
+        return min(share * job_seconds, _MOST_SECONDS)
 
     def clearly_beats(self, other: "_Trial") -> bool:
         return _CLEAR_GAIN * self.seconds < other.seconds
@@ -61,6 +65,8 @@ class _Trial:
     def least_seconds(self) -> float:
         """What no other tile could beat: all the flops at the full rate, or the host copying each element once."""
         bounds = find_bounds(self.schedule, self._command_list.commands, self._machine)
+        if self._is_resident:  # its copies are evictions, which another tile may avoid
+            return bounds.ideal
         each_once = (bounds.bytes_uploaded + bounds.bytes_downloaded) / (self._machine.host_copy_gb_s * 1e9)
         return max(bounds.ideal, min(bounds.host_copy, each_once))
 

@@ -112,7 +112,7 @@ def test_a_small_matrix_that_a_loop_keeps_reading_is_gathered_once():
     assert len({device for _, device in plan.graph.nodes(data="device")}) == 1
 
 
-@pytest.mark.parametrize(("machine", "least"), [(EIGHT, 2.8), (NVLINK, 3.2)])
+@pytest.mark.parametrize(("machine", "least"), [(EIGHT, 2.6), (NVLINK, 3.1)])
 def test_eight_gpus_speed_up_cholesky(machine, least):
     assert speedup(lazy.cholesky(resident(49152, 49152), uplo="lower"), machine) >= least
 

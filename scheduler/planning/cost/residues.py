@@ -56,11 +56,11 @@ class Residues(Arithmetic):
 
     def levels_that_gain(self, device: DeviceModel, work: Work, native: Footprint) -> int:
         """The most levels of which each is clearly faster by residues, and which together risk little."""
-        (m, n, k), precision, levels = work.shape, work.precision, 0
+        precision, levels = work.precision, 0
         most_waste = _MOST_WASTE_IN_PRODUCT if work.kind.multiplies else _MOST_WASTE_IN_HALVINGS
         affordable = most_waste * step_seconds(device, work)
         if packed_factors(native, work):  # the native product would have spent that too
-            affordable += NATIVE.packing_seconds(device, "left", (m + n) * k, precision) / _sure_sharers(work)
+            affordable += _native_packing_seconds(device, work) / min(work.uses, _SUREST_SHARERS)
         slowness = device.rate(precision) / native_rate(device, work)
         while products := work.kind.cost.products(work, levels):
             by_residues = sum(self._product_seconds(device, one, _sure_sharers(one)).total for one in products)
@@ -98,12 +98,16 @@ class Residues(Arithmetic):
         rebuilding = memory_seconds(device, sums * (slices * (planes + 2 * precision.itemsize) - precision.itemsize))
         guarded_terms = k * parts // guard_stride(precision, k)
         guard = multiplying_seconds(device, parts * sums, guarded_terms) + memory_seconds(device, 2 * parts * sums)
-        panels = NATIVE.packing_seconds(device, "left", (m + n) * k, precision)
         total = preparing + slices * multiplying_seconds(device, planes * sums, k // slices) + rebuilding
-        return _Seconds(total, preparing + guard + panels)
+        return _Seconds(total, preparing + guard + _native_packing_seconds(device, work))
 
 
 RESIDUES = Residues()
+
+
+def _native_packing_seconds(device: DeviceModel, work: Work) -> float:
+    m, n, k = work.shape
+    return NATIVE.packing_seconds(device, "left", (m if work.one_factor else m + n) * k, work.precision)
 
 
 def _sure_sharers(work: Work) -> int:

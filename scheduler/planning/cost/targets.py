@@ -25,10 +25,10 @@ FAST_ARITHMETICS: list[Arithmetic] = [BYTE_PRODUCTS, RESIDUES]
 USABLE_MEMORY = 0.85
 """The part of a device's memory that jobs take by default. The rest is left to the driver and other programs."""
 
-_ROOM_FOR_LONE_STEP, _ROOM_FOR_LONG_STEPS, _ROOM_FOR_SHORT_STEPS = 2, 4, 8
+_ROOM_FOR_EACH_USE, _ROOM_FOR_LONG_STEPS, _ROOM_FOR_SHORT_STEPS = 2, 4, 8
 """A fast arithmetic takes several times the memory of a tile. It is worth it only if the budget holds this many such
 steps. Else it would push out other matrices, or factors that later steps then have to upload again. That matters less
-to a long step, which outlasts such an upload."""
+to a long step, which outlasts such an upload, and to one whose factors have few uses."""
 
 _MOST_ANSWERS_REMEMBERED = 8192
 
@@ -143,7 +143,7 @@ class Target:
         (m, n, k), needs = work.shape, _measure(Method(), arithmetic.typical_footprint(work.precision), work, ())
         tiles = (m * k + m * n + (k * n if needs.packed else 0)) * work.precision.itemsize
         is_long = step_seconds(self.model, work) > link_seconds(self.model, max(m, n) * k * work.precision.itemsize)
-        steps = _ROOM_FOR_LONE_STEP if work.uses == 1 else _ROOM_FOR_LONG_STEPS if is_long else _ROOM_FOR_SHORT_STEPS
+        steps = min(_ROOM_FOR_EACH_USE * work.uses, _ROOM_FOR_LONG_STEPS if is_long else _ROOM_FOR_SHORT_STEPS)
         return self._has_room(needs._replace(total=steps * (needs.total + tiles)))
 
     def _chosen_needs(self, work: Work, tiles: tuple[int, ...]) -> Needs:

@@ -33,7 +33,8 @@ GPU, for one, slows the threads that copy the GPU's tiles."""
 _ESTIMATE_ERROR = 1.7
 """A division whose estimate is up to this many times another's may yet be the faster."""
 
-_RIVAL_TILES = 3
+_RIVAL_TILES, _RIVAL_TILES_IF_LONE = 3, 4
+"""A lone device has no teams to try, and the estimate does not see when large tiles push its matrices out."""
 
 _ANCHOR_ERROR = 2.5
 """The same between divisions of which one has an anchor or a lone device, since their estimates err differently."""
@@ -72,13 +73,14 @@ class Tiler(NamedTuple):
         """Other divisions that the estimate is too rough to rule out, the likeliest first."""
         step = call.steps[0]
         if not any(spreads.get(view.matrix, Spread()).team for view in step.reads):
-            return self._square_rivals(call, team, chosen, per_doubling=1)
+            return self._square_rivals(call, team, chosen, per_doubling=1, count=_RIVAL_TILES)
         anchored = self._anchoring.division(call, team, spreads)
         if anchored and self._anchoring.is_unbeatable(call, anchored):
             return []
         bests = dict.fromkeys([anchored or chosen, self._best_team(call, team), self._best_tile(call, team[:1])])
         likely = [best for best in bests if best != chosen and best.seconds <= _ANCHOR_ERROR * chosen.seconds]
-        return likely + self._square_rivals(call, team, chosen, per_doubling=2)
+        count = _RIVAL_TILES_IF_LONE if len(team) == 1 else _RIVAL_TILES
+        return likely + self._square_rivals(call, team, chosen, per_doubling=2, count=count)
 
     def fits(self, call: Call, tile: Shape, device: int) -> bool:
         return all(map(self.targets[device].holds, largest_steps(call, tile)))
@@ -87,7 +89,7 @@ class Tiler(NamedTuple):
     def _anchoring(self) -> Anchoring:
         return Anchoring(self.targets, self.matrices, self.machine)
 
-    def _square_rivals(self, call: Call, team: Team, chosen: Division, per_doubling: int) -> list[Division]:
+    def _square_rivals(self, call: Call, team: Team, chosen: Division, per_doubling: int, count: int) -> list[Division]:
         """Square tiles on all the devices, and then the same tiles on fewer, if that shares them out evenly."""
         step = call.steps[0]
         tiles = [tile for tile in candidates.square_tiles(step, per_doubling) if (tile, team) != chosen[:2]]
@@ -99,7 +101,7 @@ class Tiler(NamedTuple):
             and candidates.suits(step, option.tile, self._members(team))
             and all(self.fits(call, option.tile, device) for device in team)
         )
-        likely = list(islice(possible, _RIVAL_TILES))
+        likely = list(islice(possible, count))
         even = {option.tile: _evenly_loaded(team, Blocks.of(step, option.tile).chains) for option in likely}
         return likely + [self._estimate(call, tile, few) for tile, few in even.items() if 1 < len(few) < len(team)]
 
