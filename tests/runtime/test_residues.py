@@ -101,14 +101,40 @@ def test_complex_sums_that_fill_the_range_of_the_moduli(unsplit, dtype):
     assert errors_in_roundings(result, a, b).max() <= proved_roundings(40)
 
 
-def test_without_the_guard_digits_are_lost(monkeypatch, tmp_path):
+def _with_kernels_changed(monkeypatch, tmp_path, old, new):
     monkeypatch.setenv("BLASGRAPH_CACHE_DIR", str(tmp_path))
     source_text = programs.source_text
+    monkeypatch.setattr(programs, "source_text", lambda *arguments: source_text(*arguments).replace(old, new))
+    return forced()
+
+
+def test_only_evenly_sized_factors_are_proved_without_their_magnitudes(monkeypatch, tmp_path):
+    """Long sums lose the guard's second way. The self-check's is shorter."""
+    change = "if (!proved &&", "if ((product.left.depth > 1000 || !proved) &&"
+    with _with_kernels_changed(monkeypatch, tmp_path, *change) as scheduler:
+        proved = {kind for kind, (a, b, _) in KINDS.items() if run(scheduler, bg.lazy.gemm(a, b.T))[1]}
+        a, b, _ = KINDS["normal"]
+        assert run(scheduler, bg.lazy.gemm(a * (np.arange(10)[:, None] != 3), b.T))[1] == 1
+    assert {"normal", "uniform", "rows over 12 decades", "sparse integers"} <= proved
+    assert not proved & {"log-normal 2", "90% zeros", "graded in opposite ways", "nearly the identity"}
+
+
+@pytest.mark.parametrize("small", [0, 1e-9, 1e-3, 0.02, 0.3])
+@pytest.mark.gpu
+def test_rows_whose_large_terms_miss_each_other_keep_the_bound(unsplit, small):
+    """Magnitudes of two sizes, in opposite places, meet the lower bound that their means and spreads give."""
+    sizes = np.resize([1, small], 2048)
+    a, b = np.random.default_rng(0).uniform(1, 1.001, (2, 4, 2048)) * [[sizes], [sizes[::-1]]]
+    result, share = run(unsplit, bg.lazy.gemm(a, b.T))
+    assert share == (small > 0.1)
+    assert_proved(result, a, b.T, share)
+
+
+def test_without_the_guard_digits_are_lost(monkeypatch, tmp_path):
     # Only long sums lose their guard, since the self-check would notice.
     unguarded = "if (!proved &&", "if (product.left.depth < 1000 && !proved &&"
-    monkeypatch.setattr(programs, "source_text", lambda *arguments: source_text(*arguments).replace(*unguarded))
     a, b, _ = KINDS["graded in opposite ways"]
-    with forced() as scheduler:
+    with _with_kernels_changed(monkeypatch, tmp_path, *unguarded) as scheduler:
         result, share = run(scheduler, bg.lazy.gemm(a, b.T))
     assert share == 1
     assert errors_in_roundings(result, a, b.T).max() > proved_roundings(a.shape[1])
@@ -254,10 +280,7 @@ def test_native_arithmetic_wins_over_the_forced_family():
     [(("void rebuild(", "nonsense("), "does not build"), (("1 << (FRACTION_BITS - 1);", "0;"), "wrong answer")],
 )
 def test_kernels_that_fail_cost_a_warning(monkeypatch, tmp_path, caplog, fault, message):
-    monkeypatch.setenv("BLASGRAPH_CACHE_DIR", str(tmp_path))
-    source_text = programs.source_text
-    monkeypatch.setattr(programs, "source_text", lambda *arguments: source_text(*arguments).replace(*fault))
-    with forced() as scheduler:
+    with _with_kernels_changed(monkeypatch, tmp_path, *fault) as scheduler:
         result, share = run(scheduler, bg.lazy.gemm(np.ones((9, 9)), np.ones((9, 9))))
     assert (result == 9).all()
     assert share == 0

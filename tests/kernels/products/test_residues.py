@@ -53,11 +53,19 @@ def test_ragged_shapes_in_every_order(rig):
         assert rig.accepted == m * n * k
 
 
-def test_complex_factors_are_read_from_the_tensor_familys_panels(queue):
-    rig = ResidueRig(queue, residue_family(PORTABLE, "tensor", "complex128"), np.dtype("complex128"))
-    for m, n, k in (19, 70, 150), (2, 3, 17000):
-        check_shape_and_orders(rig, m, n, k, ("C", "F", "C"))
-        assert rig.accepted == m * n * k
+def test_one_slice_of_a_long_sum_is_refused(rig):
+    values = rig.values(3, 17000)
+    values[:, 9000] *= 1e20  # it meets only zeros
+    a, b = rig.input(values), rig.input(rig.values(17000, 2) * (np.arange(17000)[:, None] != 9000), "F")
+    check_product(rig, 2, a, b, -1, rig.output(rig.values(3, 2)))
+    assert rig.accepted == 3 * 2 * 8576
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_hermitian_factor_is_read_from_one_triangle(rig, order):
+    a = rig.input(rig.values(290, 290), order, structure="hermitian")
+    check_product(rig, 2, a, rig.input(rig.values(290, 9)), -1, rig.output(rig.values(290, 9)))
+    assert rig.accepted == 290 * 290 * 9
 
 
 @pytest.mark.parametrize("lower", [True, False])
