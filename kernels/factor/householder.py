@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from blasgraph.kernels.build.block import Block, Members
-from blasgraph.kernels.build.integers import bits_for, ceil_div
 from blasgraph.kernels.build.launch import Launch, Memory
 from blasgraph.kernels.build.programs import Compiler
 from blasgraph.kernels.elementwise.scaling import Elementwise
+from blasgraph.kernels.factor.householder_leaves import HouseholderLeaves
 from blasgraph.kernels.factor.householder_shapes import HouseholderShapes
 from blasgraph.kernels.products.footprint import Footprint
 from blasgraph.kernels.products.multiply import Products
@@ -21,10 +21,7 @@ class Householder:
         self._scale = elementwise.scale
         # A CPU packs the factors in the scratch memory. A GPU reads them where they lie, and cuts long sums in slices.
         self._multiply = products.update if shapes.is_solo else products.multiply
-        items = shapes.lanes * shapes.teams
-        defines = {"ITEMS": items, "LANES": shapes.lanes, "WIDTH": shapes.leaf, "RUN_ROWS": shapes.run_rows}
-        defines["NOTES_AT_ONCE"] = 1 if shapes.is_solo else shapes.run_rows // 2
-        self._leaf = compiler.kernel("householder.cl", "reflect", items, defines)
+        self._leaves = HouseholderLeaves(compiler, shapes)
 
     def geqrt(self, v: Block, r: Block, t: Block, scratch: Memory) -> list[Launch]:
         """Factors the A in `v`, which is not wide, as (I - V T Vᴴ) R. It writes all of V, R and T, zeros included."""
@@ -35,7 +32,7 @@ class Householder:
 
     def _factor(self, v: Block, r: Block, t: Block, scratch: Memory, places: tuple[int, int]) -> Iterator[Launch]:
         if v.cols <= self._shapes.leaf:
-            yield from self._factor_leaf(v, r, t, scratch)
+            yield from self._leaves.factor(v, r, t, scratch)
             return
         left = self._shapes.cut(v.cols)
         right = v.cols - left
@@ -72,16 +69,6 @@ class Householder:
             done = count * run
         for first in range(done, a.rows, run):
             yield from self._multiply(1, *factors(first), int(first > 0), c, scratch)
-
-    def _factor_leaf(self, v: Block, r: Block, t: Block, scratch: Memory) -> list[Launch]:
-        share = self._shapes.share(v.rows)
-        groups, headroom = ceil_div(v.rows, share), bits_for(v.rows) // 2
-        operands = v.buffer, v.argument(), r.buffer, r.argument(), t.buffer, t.argument(), scratch
-        arguments = *operands, groups, share, headroom
-        if groups == 1:
-            return [Launch(self._leaf, (1, 1), (*arguments, -1, v.cols))]
-        # T gets a group of its own, so that it holds up no rows.
-        return [Launch(self._leaf, (groups + 1, 1), (*arguments, column, column + 1)) for column in range(-1, v.cols)]
 
 
 def _adjoint(a: Block) -> Block:

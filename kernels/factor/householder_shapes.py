@@ -5,6 +5,7 @@ from math import isqrt
 from typing import NamedTuple
 
 from blasgraph.kernels.build.integers import ceil_div, round_up
+from blasgraph.kernels.factor.meetings import COUNTER_WORDS
 from blasgraph.kernels.factor.short_sums import LONGEST_SUM
 from blasgraph.kernels.products.footprint import Footprint
 
@@ -45,8 +46,17 @@ class HouseholderShapes(NamedTuple):
 
     @property
     def run_rows(self) -> int:
-        """The rows that a work-item holds at once."""
+        """The rows that a work-item holds at once, in a pass over memory."""
         return 8 if self.footprint.itemsize == 16 else 16
+
+    @property
+    def held_runs(self) -> tuple[int, ...]:
+        """The same, where the groups meet. The first that leaves a compute unit for each group is taken."""
+        return (2 * self.run_rows,)
+
+    def mail_bytes(self, groups: int) -> int:
+        """notes.cl lays it out: two notes for each group and for the pivot row, whose stamps double their size."""
+        return 8 * COUNTER_WORDS + 4 * (groups + 1) * self.leaf * self.footprint.itemsize
 
     def share(self, rows: int) -> int:
         """The rows of a leaf that one work-group takes."""
@@ -73,9 +83,9 @@ class HouseholderShapes(NamedTuple):
 
     def working_bytes(self, rows: int, cols: int) -> int:
         """The start of the scratch memory, which the leaves and the products use in turn."""
-        groups = min(_GROUPS_FOR_EACH_UNIT * self.footprint.compute_units, ceil_div(rows, self.share(1)))
-        notes = 2 * (self.leaf + groups * (self.leaf + 1)) * self.footprint.itemsize
-        return round_up(max([notes, *self._product_bytes(rows, cols)]), _ALIGNMENT)
+        groups = min(_GROUPS_FOR_EACH_UNIT * self.footprint.compute_units, ceil_div(rows, self.share(1))) + 1
+        for_leaves = self.leaf**2 * self.footprint.itemsize + self.mail_bytes(groups)
+        return round_up(max([for_leaves, *self._product_bytes(rows, cols)]), _ALIGNMENT)
 
     def scratch_bytes(self, rows: int, cols: int) -> int:
         return self.working_bytes(rows, cols) + 2 * self.small_bytes(cols)

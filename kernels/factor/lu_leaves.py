@@ -6,6 +6,7 @@ from blasgraph.kernels.build.device_traits import compute_capability
 from blasgraph.kernels.build.integers import bits_for, ceil_div
 from blasgraph.kernels.build.launch import Launch, Memory, Report
 from blasgraph.kernels.build.programs import Compiler, Kernel
+from blasgraph.kernels.factor.meetings import COUNTER_WORDS, PATIENCE, groups_can_meet
 from blasgraph.kernels.products.recipe import Recipe
 
 WIDEST_LEAF = 32
@@ -16,8 +17,7 @@ _MOST_GROUPS = 256
 _CANDIDATE_BYTES = 16
 
 _HELD_BYTES = 512  # half of a work-item's registers
-_MAIL_FOR_EACH_GROUP = 2 * (16 + 2 * (3 + _HELD_BYTES // 4))  # in 32 bits; lu_meeting.cl lays it out
-_FIRST_WITH_ORDERED_ATOMICS = (7, 0)
+_MAIL_FOR_EACH_GROUP = 2 * (COUNTER_WORDS + 2 * (3 + _HELD_BYTES // 4))  # in 32 bits; lu_meeting.cl lays it out
 
 
 def leaf_scratch(rows: int, cols: int, itemsize: int) -> int:
@@ -27,14 +27,13 @@ def leaf_scratch(rows: int, cols: int, itemsize: int) -> int:
 
 
 class Leaves:
-    patience = 1 << 15
-    """How often a work-group looks for another's mail before it gives up. A look takes about half a microsecond."""
+    patience = PATIENCE
 
     def __init__(self, compiler: Compiler, recipe: Recipe) -> None:
         self._compiler, self._items = compiler, recipe.items
         self._most_groups = min(compiler.device.max_compute_units, recipe.items, _MOST_GROUPS)
         capability = compute_capability(compiler.device)
-        self._meets = recipe.family == "tensor" or (capability or (0, 0)) >= _FIRST_WITH_ORDERED_ATOMICS
+        self._meets = groups_can_meet(compiler.device, recipe)
         self._defines = {"ITEMS": recipe.items, "MOST_GROUPS": _MOST_GROUPS, "PORTABLE": int(capability is None)}
         self._passes = compiler.kernel("lu_passes.cl", "passes", recipe.items, self._with(WIDTH=_WIDTH_IN_PASSES))
         self._meetings: dict[int, Kernel] = {}

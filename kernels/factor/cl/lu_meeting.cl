@@ -1,26 +1,16 @@
 // LU's leaf in one launch, for NVIDIA's GPUs. Each work-item holds ROWS rows in registers, and the work-groups meet
-// once for each column: each posts its best row, and all read the best of those.
-//
-// That needs all groups to run at once, which nothing promises. So every wait is bounded, and the matrix is written
-// only after a vote that every meeting took place. Otherwise the last group to leave factors the leaf alone, with the
-// same arithmetic.
-//
-// A word of mail has 32 bits of data and the number of its column. It is stored and loaded whole, so it needs no fence.
-// Odd and even columns have their own words, since a group is never more than one column ahead of another.
+// once for each column: each posts its best row, and all read the best of those. If a meeting fails, the last group to
+// leave factors the leaf alone, with the same arithmetic.
 
-#include "arrivals.cl"
 #include "lu_passes.cl"
+#include "mail.cl"
 
 #define KEY_WORDS 3
 #define ROW_WORDS (WIDTH * (int)sizeof(number) / 4)
-#define COUNTER_WORDS 16
-#define GIVEN_UP 0x80000000u
 
 #define EACH_COLUMN(j) UNROLL for (int j = 0; j < WIDTH; j++)
 #define EACH_ROW(r) UNROLL for (int r = 0; r < ROWS; r++)
 #define EACH_ROW_WORD(w) for (int w = get_local_id(0); w < ROW_WORDS; w += ITEMS)
-
-typedef volatile global ulong *Mail;
 
 typedef union {
     number values[WIDTH];
@@ -35,9 +25,6 @@ INLINE Mail key_word(Mail mail, int k, int group, int word) {
 INLINE Mail row_word(Mail mail, int k, int group, int word) {
     return mail + COUNTER_WORDS + 2 * KEY_WORDS * (int)get_num_groups(0) + (2 * group + k % 2) * ROW_WORDS + word;
 }
-
-INLINE ulong stamped(uint bits, int k) { return (ulong)(k + 1) << 32 | bits; }
-INLINE bool is_for(ulong word, int k) { return word >> 32 == k + 1; }
 
 INLINE void post_key(Mail mail, int k, int group, Candidate best) {
     *key_word(mail, k, group, 0) = stamped(best.size >> 32, k);
@@ -65,21 +52,6 @@ INLINE uint await_word(Mail from, int k, int *patience) {
     return 0;
 }
 
-// Whether all groups attended all meetings. They all get the same answer, since nobody can give up on a full count.
-INLINE bool is_unanimous(volatile global uint *votes, bool attended, int patience) {
-    if (!attended) {
-        atomic_or(votes, GIVEN_UP);
-        return false;
-    }
-    uint seen = atomic_inc(votes) + 1, all = get_num_groups(0);
-    for (int tries = 0; seen < all && tries < patience; tries++) seen = *votes;
-    while (seen < all) {  // it goes round again only if another vote has come in
-        uint found = atomic_cmpxchg(votes, seen, seen | GIVEN_UP);
-        seen = found == seen ? GIVEN_UP : found;
-    }
-    return seen == all;
-}
-
 // Registers cannot be indexed, so a row turns by one element for each column, and the current one is always x[0].
 INLINE void eliminate_and_turn(number x[WIDTH], local const Row *pivot_row, int columns_left, bool is_below) {
     number l = is_below ? multiplier(x[0], pivot_row->values[0]) : x[0];
@@ -96,7 +68,6 @@ KERNEL(ITEMS) void meeting(LEAF_PARAMETERS, Mail mail, int patience) {
     local Row own_row, pivot_row;
     local Candidate chosen[WIDTH];
     local uint absences, agreed, earlier;
-    volatile global uint *votes = (volatile global uint *)mail;
     int item = get_local_id(0), group = get_group_id(0), groups = get_num_groups(0);
     int top = group * ROWS * ITEMS + item, places[ROWS];
     number x[ROWS][WIDTH];
@@ -105,7 +76,7 @@ KERNEL(ITEMS) void meeting(LEAF_PARAMETERS, Mail mail, int patience) {
         places[r] = i < a.rows ? i : -1;
         EACH_COLUMN(j) x[r][j] = i < a.rows && j < a.cols ? data[position(a, i, j)] : from_real(0);
     }
-    if (*votes & GIVEN_UP) patience = 0;
+    patience = patience_at_start(mail, patience);
     if (item == 0) absences = 0;
 
     for (int k = 0; k < a.cols; k++) {
@@ -129,7 +100,7 @@ KERNEL(ITEMS) void meeting(LEAF_PARAMETERS, Mail mail, int patience) {
         }
     }
 
-    if (item == 0) agreed = is_unanimous(votes, !absences, patience);
+    if (item == 0) agreed = is_unanimous(mail, !absences, patience);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     for (int k = 0; k < 2; k++) {
         if (item < KEY_WORDS) *key_word(mail, k, group, item) = 0;
@@ -143,8 +114,6 @@ KERNEL(ITEMS) void meeting(LEAF_PARAMETERS, Mail mail, int patience) {
         for (int k = 0; group == 0 && item == 0 && k < a.cols; k++) record_pivot(LEAF_ARGUMENTS, k, chosen[k]);
     }
 
-    bool is_last = arrives_last((global uint *)mail + 1, groups, &earlier);
-    if (is_last && item == 0) *votes = 0;
-    int end = is_last && !agreed ? a.cols : -1;
+    int end = leaves_last(mail, &earlier) && !agreed ? a.cols : -1;
     for (int k = -1; k < end; k++) pass(LEAF_ARGUMENTS, k, 0, 1, contest);
 }
