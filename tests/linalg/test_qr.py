@@ -113,6 +113,13 @@ def test_the_errors_of_equal_elements_do_not_add_up(name):
 
 
 @pytest.mark.usefixtures("scheduler")
+def test_a_small_constant_matrix_is_stirred_too():
+    a = np.ones((64, 64))
+    q, r = bg.linalg.qr(a)
+    assert np.linalg.norm(q @ r - a) < 8 * np.finfo(float).eps * np.linalg.norm(a)
+
+
+@pytest.mark.usefixtures("scheduler")
 def test_a_triangle_and_a_permutation_are_factored_exactly():
     for a in np.triu(np.ones((70, 70))), np.eye(70)[::-1]:
         q, r = bg.linalg.qr(a)

@@ -18,9 +18,12 @@ from blasgraph.linalg.common.scaling import excess_exponents, sizes_of, times_po
 from blasgraph.linalg.common.streaming import reduced_by_blocks
 from blasgraph.linalg.orthogonal import reflectors, tree
 from blasgraph.linalg.orthogonal.cholesky_qr import cholesky_qr, second_pass
-from blasgraph.linalg.orthogonal.stirring import FEW_TERMS, most_repeats, stirred, stirring
+from blasgraph.linalg.orthogonal.stirring import most_repeats, stirred, stirring
 
 _MODES = "reduced", "complete", "r"
+
+_FEW_REPEATS = 16
+"""So many equal elements in a column need no stirring. So a sparse matrix keeps its zeros."""
 
 _Factors = tuple[Matrix | None, Matrix]
 """Q and R. There is no Q if it is to have no columns."""
@@ -76,7 +79,7 @@ def _by_reflectors(scheduler: Scheduler, a: Matrix | Op, dtype: DType, q_cols: i
     *_, repeats = scheduler.run([copying, copied(largest, sizes), most_repeats(work, largest)])
     exponents = excess_exponents(sizes, dtype)
     work = times_power_of_two(work, -exponents)
-    needs_stirring = repeats > FEW_TERMS and np.isfinite(sizes).all()
+    needs_stirring = repeats > _FEW_REPEATS and np.isfinite(sizes).all()
     reflector = stirring(scheduler, lazy.array(work).norm(axis=1), dtype) if needs_stirring else None
     if reflector:
         scheduler.run(stirred(reflector, work))
