@@ -2,7 +2,7 @@
 
 from blasgraph.kernels.build.block import Block
 from blasgraph.kernels.build.counters import Counters
-from blasgraph.kernels.build.device_traits import compute_capability
+from blasgraph.kernels.build.device_traits import AMPERE, compute_capability
 from blasgraph.kernels.build.integers import bits_for, ceil_div
 from blasgraph.kernels.build.launch import Launch, Memory, Report
 from blasgraph.kernels.build.programs import Compiler, Kernel
@@ -17,7 +17,7 @@ _MOST_GROUPS = 256
 _CANDIDATE_BYTES = 16
 
 _HELD_BYTES = 512  # half of a work-item's registers
-_MAIL_FOR_EACH_GROUP = 2 * (COUNTER_WORDS + 2 * (3 + _HELD_BYTES // 4))  # in 32 bits; lu_meeting.cl lays it out
+_MAIL_FOR_EACH_GROUP = 2 * (COUNTER_WORDS + 2 * (2 + _HELD_BYTES // 4))  # in 32 bits; lu_meeting.cl lays it out
 
 
 def leaf_scratch(rows: int, cols: int, itemsize: int) -> int:
@@ -34,6 +34,7 @@ class Leaves:
         self._most_groups = min(compiler.device.max_compute_units, recipe.items, _MOST_GROUPS)
         capability = compute_capability(compiler.device)
         self._meets = groups_can_meet(compiler.device, recipe)
+        self._reduces_in_warps = (capability or (0, 0)) >= AMPERE
         self._defines = {"ITEMS": recipe.items, "MOST_GROUPS": _MOST_GROUPS, "PORTABLE": int(capability is None)}
         self._passes = compiler.kernel("lu_passes.cl", "passes", recipe.items, self._with(WIDTH=_WIDTH_IN_PASSES))
         self._meetings: dict[int, Kernel] = {}
@@ -67,7 +68,7 @@ class Leaves:
     def _meeting(self, rows: int) -> Kernel:
         held = self._rows_for_each_item(rows)
         if held not in self._meetings:
-            defines = self._with(WIDTH=self.width(rows), ROWS=held)
+            defines = self._with(WIDTH=self.width(rows), ROWS=held, REDUCES_IN_WARPS=int(self._reduces_in_warps))
             self._meetings[held] = self._compiler.kernel("lu_meeting.cl", "meeting", self._items, defines)
         return self._meetings[held]
 
