@@ -221,8 +221,7 @@ def solve(a: Any, b: Any, *, out: Any = None) -> Op:
     If a pivot is zero, the job fails with `numpy.linalg.LinAlgError`.
     """
     check_right_sides(square_side("a", a), b)
-    factors = systems.factor_ops(a, systems.common_precision(out, a=a, b=b), refuses_singular=True)
-    return systems.solution_op(factors, b, "N", out)
+    return systems.system_op(a, b, out)
 
 
 def inv(a: Any, *, out: Any = None) -> Op:

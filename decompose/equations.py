@@ -7,7 +7,7 @@ given as that number, since it decides what is read.
 from blasgraph.decompose.expression import Expression, Term
 from blasgraph.decompose.kinds.cholesky import POTRF
 from blasgraph.decompose.kinds.householder import GEQRT
-from blasgraph.decompose.kinds.lu import CHECKED_GETRF, GETRF, SWAP, SWAP_BACK
+from blasgraph.decompose.kinds.lu import CHECKED_GETRF, ELIMINATE, GETRF, SWAP, SWAP_BACK
 from blasgraph.decompose.kinds.pointwise import ADD_DIAGONAL, DIAGONAL, MAP, SCALE
 from blasgraph.decompose.kinds.products import BATCH, product_kind
 from blasgraph.decompose.kinds.reductions import REDUCE
@@ -59,6 +59,11 @@ def lu(a: View, c: View, pivots: View, *, refuses_singular: bool) -> Equations:
     """P A = L U, with both factors in C. P swaps row i with row pivots[i], for each i in turn."""
     kind = CHECKED_GETRF if refuses_singular else GETRF
     return _unless_empty(Step(kind, (), a, c, precise=True, other_outputs=(pivots,)))
+
+
+def eliminated(a: View, b: View, c: View, pivots: View, y: View) -> Equations:
+    """U X = Y has the solution of A X = B, where U is the upper triangle of C."""
+    return _unless_empty(Step(ELIMINATE, (b,), a, c, precise=True, other_outputs=(pivots, y)))
 
 
 def swapped(b: View, pivots: View, c: View, *, backwards: bool) -> Equations:

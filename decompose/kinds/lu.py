@@ -6,10 +6,11 @@ rows that it might, and C is cut only into stripes of whole columns. Pivots coun
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from blasgraph.decompose.cuts import Cuts, intervals
+from blasgraph.decompose.cuts import Cuts, cut, intervals
 from blasgraph.decompose.kinds.products import GEMM
 from blasgraph.decompose.kinds.triangular import TRSM
 from blasgraph.decompose.patterns.factorisations import Elimination
@@ -20,32 +21,63 @@ from blasgraph.decompose.view import Interval, View
 _NARROWEST_PRODUCT, _LEAF = 64, 32
 
 
-def _split(step: Step, cuts: Cuts) -> Iterator[Step]:
+def _eliminate(step: Step, cuts: Cuts) -> Iterator[Step]:
     # For each panel p, with q for the rows below it and s for each later stripe:
     # P A[p:,p] = L[p:,p] U[p,p];   A[p:,s] = P A[p:,s];   U[p,s] = L[p,p]⁻¹ A[p,s];   A[q,s] -= L[q,p] U[p,s]
-    (a,), c, (pivots,), (m, _, k) = step.reads, step.c, step.other_outputs, step.shape
-    stripes = intervals(cuts.n)
-    panels = [cols for cols in stripes if cols[0] < k]
-
-    def swap(rows: Interval, cols: Interval, source: View) -> Step:
-        lower, own = (rows[0], m), pivots.block(rows, (0, 1))
-        return Step(SWAP, (own,), source.block(lower, cols), c.block(lower, cols), rows_before=rows[0])
-
-    for number, cols in enumerate(panels):
-        top, later = cols[0], stripes[number + 1 :]
-        p, q, source = (top, min(cols[1], k)), (min(cols[1], k), m), c if number else a
-        panel, own = ((top, m), cols), pivots.block(p, (0, 1))
-        yield step._replace(c_in=source.block(*panel), c=c.block(*panel), other_outputs=(own,), rows_before=top)
+    c, pivots, m, stripes = step.c, step.other_outputs[0], step.shape[0], _stripes(step, cuts)
+    factoring = step._replace(kind=CHECKED_GETRF if step.kind.checks else GETRF, inputs=())
+    for number, (p, own) in enumerate(zip(_pivot_rows(step, cuts), stripes, strict=False)):
+        top, q, later = p[0], (p[1], m), stripes[number + 1 :]
+        (source, panel), chosen = own.from_row(top), pivots.block(p, (0, 1))
+        yield factoring._replace(c_in=source, c=panel, other_outputs=(chosen,), rows_before=top)
         triangle = c.block(p, p).structured("triangular", lower=True, unit=True)
-        for s in later:
-            upper, rest = c.block(p, s), c.block(q, s)
-            yield swap(p, s, source)
+        for stripe in later:
+            upper, rest = _rows(stripe.target, p), _rows(stripe.target, q)
+            yield Step(SWAP, (chosen,), *stripe.from_row(top), rows_before=top)
             yield Step(TRSM, (triangle,), upper, upper, precise=True)
             if rest.rect.size:
                 yield Step(GEMM, (c.block(q, p), upper), rest, rest, -1, 1, _uses(len(later)), precise=True)
+
+
+def _factor(step: Step, cuts: Cuts) -> Iterator[Step]:
+    yield from _eliminate(step, cuts)
     # No update needs the later swaps in L. So they come last, and a finished panel can stay on other devices as it is.
-    for cols in panels[:-1]:
-        yield swap((cols[1], k), cols, c)
+    (pivots,), (m, _, k) = step.other_outputs, step.shape
+    for cols in _pivot_rows(step, cuts)[:-1]:
+        lower = step.c.block((cols[1], m), cols)
+        yield Step(SWAP, (pivots.block((cols[1], k), (0, 1)),), lower, lower, rows_before=cols[1])
+
+
+def _pivot_rows(step: Step, cuts: Cuts) -> list[Interval]:
+    """Of each panel."""
+    k = step.shape[2]
+    return [(left, min(right, k)) for left, right in intervals(cuts.n) if left < k]
+
+
+class _Stripe(NamedTuple):
+    source: View
+    target: View
+
+    def from_row(self, top: int) -> tuple[View, View]:
+        """Its old and its new place. The first panel's steps move all of it to the target."""
+        rows = top, self.target.shape[0]
+        return _rows(self.target if top else self.source, rows), _rows(self.target, rows)
+
+
+def _stripes(step: Step, cuts: Cuts) -> list[_Stripe]:
+    """Those of the matrix, and then those of any right-hand sides."""
+    (*sides, a), rows = step.reads, (0, step.shape[0])
+    matrices = [(a, step.c, cuts.n)]
+    matrices += [(b, y, cut(b.shape[1], cuts.n[0])) for b, y in zip(sides, step.other_outputs[1:], strict=True)]
+    return [
+        _Stripe(source.block(rows, cols), target.block(rows, cols))
+        for source, target, widths in matrices
+        for cols in intervals(widths)
+    ]
+
+
+def _rows(view: View, rows: Interval) -> View:
+    return view.block(rows, (0, view.shape[1]))
 
 
 def _uses(stripes: int) -> int:
@@ -102,9 +134,14 @@ _COST = Cost(
     products=_between_halves,
 )
 
-GETRF = Kind("getrf", "lu({c_in})", _split, Elimination(), _census, _COST)
+GETRF = Kind("getrf", "lu({c_in})", _factor, Elimination(), _census, _COST)
 CHECKED_GETRF = replace(GETRF, checks=(_singular,))
 """It fails the job if a pivot is zero."""
+
+ELIMINATE = replace(CHECKED_GETRF, equation="lu({c_in}) along with {0}", rule=_eliminate)
+"""Gaussian elimination of A X = B, for a square A and a thin B. It leaves U in C, and L⁻¹ P B in a further output.
+
+B rides along as one more stripe, so L is never read again. What is left below C's diagonal means nothing."""
 
 SWAP = Kind("swap", "{c_in} with rows swapped by {0}", _split_swaps, Swaps(), each_block, Cost(passes=2))
 SWAP_BACK = replace(SWAP, equation="{c_in} with rows swapped back by {0}")

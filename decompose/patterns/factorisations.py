@@ -27,8 +27,12 @@ class Elimination(Swaps):
         m, n, k = super().block(step, tile)
         return m, n, min(n, k)
 
+    def chain_of(self, step: Operands) -> Hashable:
+        """Right-hand sides have stripes too."""
+        return step.c.matrix, super().chain_of(step)
+
     def readers(self, step: Operands, devices: int) -> Sequence[Parts]:
-        return ((1, devices),)
+        return *[(1, 1)] * len(step.inputs), (1, devices)
 
     def receivers(self, devices: int) -> float:
         """All of them need the panels, and none the rest."""
@@ -42,13 +46,14 @@ class Elimination(Swaps):
         """
         first = placed.steps[0].c
         width = max(1, int(_HELD_SHARE * placed.memory) // first.nbytes)
-        chains = dict.fromkeys(map(self.chain_of, placed.steps))
-        lacking = -len(chains) % width  # in the first block, which is the one that no earlier panel has to pass
+        chains = {self.chain_of(step): step.c.matrix == first.matrix for step in placed.steps}
+        full = sum(chains.values())  # the others are thin, and join the last block
+        lacking = -full % width  # in the first block, which is the one that no earlier panel has to pass
         stripes, panel = dict(zip(chains, count(lacking))), lacking - 1
         for step, distance in zip(placed.steps, placed.distances, strict=True):
             panel += not step.inputs
             stripe = stripes[self.chain_of(step)]
-            block = stripe // width
+            block = min(stripe, lacking + full - 1) // width
             yield block, min(panel, block * width), -distance if placed.devices > 1 else stripe
 
 

@@ -55,8 +55,20 @@ def test_stripes_on_several_devices_and_out_of_core(settings, jittery):
         assert sum(span.kind == "getrf" for span in job.trace.spans) > 2
         check_solution(a, bg.linalg.inv(a), np.eye(100))
         a[:, 70] = 0
-        with pytest.raises(np.linalg.LinAlgError, match="pivot 71 "):
-            bg.linalg.solve(a, b)
+        for sides in b, b[:, 0]:
+            with pytest.raises(np.linalg.LinAlgError, match="pivot 71 "):
+                bg.linalg.solve(a, sides)
+
+
+@pytest.mark.parametrize("settings", [{}, {"count": 3, "tile": 48}, {"memory_limit": 200_000}], ids=str)
+def test_thin_right_sides_ride_along(settings):
+    with rig.scheduler(**{"count": 1} | settings) as scheduler:
+        a, b = random(200, 200), random(200, 3)
+        check_solution(a, bg.linalg.solve(scheduler.put(a), b[:, 0]).get(), b[:, 0])
+        check_solution(a, bg.linalg.solve(a, 1j * b), 1j * b)
+        inside = np.asfortranarray(b)
+        scheduler.run(bg.lazy.solve(a, inside, out=inside))
+        check_solution(a, inside, b)
 
 
 def test_a_window_of_a_matrix_is_factored_in_place(scheduler):

@@ -31,4 +31,4 @@ def test_a_panel_is_factored_while_the_one_before_still_updates():
 def test_a_matrix_twice_the_memory_is_uploaded_only_a_few_times():
     n = 32768
     trace = bg.plan(system(n), ONE, memory_limit=4 * n * n).simulate()
-    assert trace.bytes_uploaded < 2.75 * 8 * n * n
+    assert trace.bytes_uploaded < 2.1 * 8 * n * n

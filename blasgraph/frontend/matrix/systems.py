@@ -9,6 +9,9 @@ from blasgraph.frontend.matrix.op import Op, make_op
 from blasgraph.frontend.operands.arrays import as_operand, as_output
 from blasgraph.frontend.operands.precision import routine_precision
 
+_THIN = 64
+"""Right-hand sides with this many rows for each column are no more than a twentieth of the work."""
+
 
 class Factors(NamedTuple):
     """Of P a = L U. Each is an op or any other operand."""
@@ -36,6 +39,15 @@ def solution_op(factors: Factors, b: Any, trans: str, out: Any) -> Op:
     if trans == "N":
         return make_op("lu_solve", (lu, make_op("swap", (b, pivots), None, (dtype, False))), out, solving)
     return make_op("swap", (make_op("lu_solve", (lu, b), None, solving), pivots), out, (dtype, True))
+
+
+def system_op(a: Any, b: Any, out: Any) -> Op:
+    """inverse(a) b. The job fails if a pivot is zero."""
+    dtype, (rows, cols) = common_precision(out, a=a, b=b), as_operand("b", b).form.matrix_shape
+    if not 0 < cols * _THIN <= rows:
+        return solution_op(factor_ops(a, dtype, refuses_singular=True), b, "N", out)
+    upper = make_op("eliminate", (a, b), None, (dtype,))
+    return make_op("u_solve", (upper, upper._further_result()), out, (dtype,))
 
 
 def inverse_op(factors: Factors, out: Any) -> Op:

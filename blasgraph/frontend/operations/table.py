@@ -161,6 +161,8 @@ _ROWS = (
     Operation("lu_factor", _A, systems.factored),
     Operation("swap", ("b", "pivots"), systems.swapped, precision.apart_from_pivots),
     Operation("lu_solve", ("lu", "b"), systems.substituted),
+    Operation("eliminate", _AB, systems.eliminated),
+    Operation("u_solve", ("lu", "b"), systems.back_substituted),
     Operation("cholesky", _A, _cholesky),
     Operation("cho_solve", ("factor", "b"), _cholesky_solve),
     Operation("geqrt", ("a", "r", "t"), _reflectors),

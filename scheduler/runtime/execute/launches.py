@@ -93,8 +93,15 @@ def _trmm(kernels: Kernels, step: StepArguments) -> list[Launch]:
 
 def _getrf(kernels: Kernels, step: StepArguments) -> list[Launch]:
     assert step.scratch
-    (c, pivots), zeros = step.outputs, step.reports[0] if step.reports else None
+    (c, pivots, *_), zeros = step.outputs, step.reports[0] if step.reports else None
     return _old_value(kernels, step) + step.multiplier.getrf(c, pivots, step.rows_before, step.scratch, zeros)
+
+
+def _eliminate(kernels: Kernels, step: StepArguments) -> list[Launch]:
+    (b,), (c, pivots, y) = step.inputs, step.outputs
+    lower = c._replace(structure="triangular", lower=True, unit=True)
+    swapping = kernels.scale(1, b, 0, y) + kernels.swap(y, pivots, 0)
+    return _getrf(kernels, step) + swapping + kernels.precise.trsm(1, lower, y, None)
 
 
 def _swap(kernels: Kernels, step: StepArguments, *, backwards: bool = False) -> list[Launch]:
@@ -189,6 +196,7 @@ LAUNCHERS = {
     pointwise.SCALE: Launcher(_scale),
     lu.GETRF: Launcher(_getrf, _getrf_scratch),
     lu.CHECKED_GETRF: Launcher(_getrf, _getrf_scratch),
+    lu.ELIMINATE: Launcher(_eliminate, _getrf_scratch),
     lu.SWAP: Launcher(_swap),
     lu.SWAP_BACK: Launcher(partial(_swap, backwards=True)),
     pointwise.MAP: Launcher(_map),
