@@ -119,6 +119,12 @@ class Run:
         """The seconds of `work()`, after a warm-up. The caller checks its result."""
         return statistics.median(self.timer.times(Trial(work, work)))
 
+    def predicted(self, scheduler, work, seconds):
+        """A figure: the simulated time of the jobs that `work()` runs, over the `seconds` that it was measured at."""
+        with scheduler.record() as recording:
+            work()
+        return {"Simulated over measured": recording.trace.plan.simulate().makespan / seconds}
+
     def plan(self, case, ours=None):
         """Of the call that `seconds` times."""
         ours, call = ours or self.ours, self.call_of(case)
@@ -144,9 +150,9 @@ class Run:
                 rates[one.name] = rate(result.gflops(one)) if one.status == "ok" else one.status
         self.record(case, rates | {"Ratio": result.ratio} | (more or {}), seconds)
 
-    def record_times(self, case, ours, pytorch=None):
+    def record_times(self, case, ours, pytorch=None, more=None):
         theirs = {"PyTorch": duration(pytorch), "Ratio": pytorch / ours} if pytorch else {}
-        self.record(case, {"blasgraph": duration(ours)} | theirs, ours)
+        self.record(case, {"blasgraph": duration(ours)} | theirs | (more or {}), ours)
 
     def _describe(self, hardware):
         if hardware == "devices":

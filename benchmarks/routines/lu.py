@@ -1,11 +1,13 @@
-"""LU, inverses and solves of normally distributed matrices: their speed beside PyTorch's, and their residuals."""
+"""LU, inverses and solves of random matrices: their speed beside PyTorch's, and their residuals."""
 
 import math
 import statistics
 import time
+from functools import partial
 
 import numpy as np
 from harness.run import duration
+from programs.libraries import random_array
 
 import blasgraph as bg
 from blasgraph.frontend.matrix.op import make_op
@@ -31,7 +33,7 @@ def largest(run):
     for case in run.calls("lu_factor", 16384, "resident", "complex128") + run.calls("lu_factor", 32768, "resident"):
         _factor(run, case, bg.Scheduler())
     for case in run.calls("solve", 32768, "ordinary"):
-        a, b = (run.timer.torch.download(x, None) for x in (_random(run, case), _random(run, case, _RIGHT_SIDES)))
+        a, b = _system(run, case)
         run.timer.torch.release()
         with bg.Scheduler():
             unlimited, _ = _timed(run, bg.linalg.solve, a, b)
@@ -50,9 +52,12 @@ def _factor(run, case, scheduler):
     del lu
     peer.release()
     with scheduler as opened:
-        ours, (factors, piv) = _timed(run, bg.linalg.lu_factor, opened.put(a))
+        work = partial(bg.linalg.lu_factor, opened.put(a))
+        ours, (factors, piv) = _timed(run, work)
         lu = _tensor(opened, factors, a)
-    _record(run, case, ours, theirs, _probed_residual(run, a, lu, piv), their_error)
+        del factors
+        predicted = run.predicted(opened, work, ours)
+    _record(run, case, ours, theirs, _probed_residual(run, a, lu, piv), their_error, predicted)
 
 
 def _invert(run, case):
@@ -64,8 +69,7 @@ def _invert(run, case):
 
 
 def _solve(run, case):
-    peer = run.timer.torch
-    a, b = (peer.download(x, None) for x in (_random(run, case), _random(run, case, _RIGHT_SIDES)))
+    peer, (a, b) = run.timer.torch, _system(run, case)
     theirs, y = _timed(run, lambda: peer.download(peer.module.linalg.solve(peer.upload(a), peer.upload(b)), None))
     with run.ours.scheduler.use():
         ours, x = _timed(run, bg.linalg.solve, a, b)
@@ -94,7 +98,7 @@ def _record(run, case, ours, theirs, own_error, their_error, more=None):
 def _timed(run, function, *operands):
     """The median seconds after a warm-up, and the result."""
     times, result = [], None
-    for _ in range(1 + _TIMED_CALLS):
+    for _ in range(1 + (run.timer.repeats or _TIMED_CALLS)):
         result = None  # so that its memory serves the next call
         run.timer.torch.finish()
         start = time.perf_counter()
@@ -110,6 +114,12 @@ def _random(run, case, cols=None):
     peer.module.manual_seed(cols or n)
     dtype = getattr(peer.module, case["precision"])
     return peer.module.randn(n, cols or n, dtype=dtype, device="cuda" if peer.has_gpu else "cpu")
+
+
+def _system(run, case):
+    """As ordinary arrays."""
+    n = run.side(case["n"])
+    return random_array("x", (n, n)), random_array("y", (n, _RIGHT_SIDES))
 
 
 def _tensor(scheduler, matrix, like):
@@ -140,6 +150,7 @@ def _exact_residual(a, lu, piv):
 
 def _hpl_residual(run, a, x, b):
     """|A x - b| / (ε (|A| |x| + |b|) n) in the infinity norm, for the worst column."""
-    a, x, b = map(run.timer.torch.upload, (a, np.ascontiguousarray(x), b))
-    scale = a.abs().sum(1).max() * x.abs().amax(0) + b.abs().amax(0)
+    torch = run.timer.torch.module
+    a, x, b = map(torch.from_numpy, (a, np.ascontiguousarray(x), b))
+    scale = torch.linalg.vector_norm(a, 1, dim=1).max() * x.abs().amax(0) + b.abs().amax(0)
     return float(((a @ x - b).abs().amax(0) / scale).max()) / (2.0**-53 * len(a))

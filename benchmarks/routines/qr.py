@@ -21,10 +21,10 @@ def speed(run):
         if cases := run.cases(n=size, condition=conditions):
             values = random_array("x", shape_of(run, size))
             with run.variant() as ours:
-                times = [_our_seconds(run, conditioned(ours.scheduler, values, case["condition"])) for case in cases]
+                found = [_ours(run, ours.scheduler, values, case["condition"]) for case in cases]
             theirs = _pytorchs_seconds(run, values) if run.with_peers else None
-            for case, seconds in zip(cases, times, strict=True):
-                run.record_times(case, seconds, theirs)
+            for case, (seconds, predicted) in zip(cases, found, strict=True):
+                run.record_times(case, seconds, theirs, predicted)
 
 
 def residuals(run):
@@ -49,7 +49,9 @@ def conditioned(scheduler, values, condition):
     return a @ (scheduler.put(np.geomspace(1, 1 / float(condition), n)[:, None]) * rotation)
 
 
-def _our_seconds(run, a):
+def _ours(run, scheduler, values, condition):
+    """The seconds, and the simulator's figure."""
+    a = conditioned(scheduler, values, condition)
     seconds = run.median(lambda: bg.linalg.qr(a))
     q, r = bg.linalg.qr(a)
     x = random_array("probe", (a.shape[1], 4))
@@ -57,7 +59,8 @@ def _our_seconds(run, a):
     residual = np.linalg.norm(q @ (r @ x) - image) / np.linalg.norm(image)
     orthogonality = np.linalg.norm(q.T @ (q @ x) - x) / np.linalg.norm(x)
     assert max(residual, orthogonality) < 1e-13, f"the errors are {residual:.1e} and {orthogonality:.1e}"
-    return seconds
+    del q, r
+    return seconds, run.predicted(scheduler, lambda: bg.linalg.qr(a), seconds)
 
 
 def _pytorchs_seconds(run, values):
