@@ -129,7 +129,7 @@ def _singular(step: Step, order: int) -> Exception:
 _COST = Cost(
     _flops,
     share_of_rate=(0.8, 0.8),  # many of its products are narrow
-    seconds_per_column=4.5e-6,  # a leaf's own time, and its share of the swaps, solves and products between leaves
+    seconds_per_column=3.5e-6,  # a leaf's own time, and its share of the swaps, solves and products between leaves
     scratch=_copy_of_a_leaf,
     products=_between_halves,
 )

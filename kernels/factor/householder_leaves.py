@@ -3,13 +3,11 @@
 from blasgraph.kernels.build.block import Block
 from blasgraph.kernels.build.counters import Counters
 from blasgraph.kernels.build.device_traits import compute_capability
-from blasgraph.kernels.build.integers import bits_for, ceil_div
+from blasgraph.kernels.build.integers import bits_for
 from blasgraph.kernels.build.launch import Launch, Memory
 from blasgraph.kernels.build.programs import Compiler, Kernel
-from blasgraph.kernels.factor.householder_shapes import HouseholderShapes
+from blasgraph.kernels.factor.householder_shapes import HouseholderShapes, count_groups
 from blasgraph.kernels.factor.meetings import PATIENCE, groups_can_meet
-
-_NOTE_BYTES_AT_ONCE = 64  # for a work-item
 
 
 class HouseholderLeaves:
@@ -26,24 +24,18 @@ class HouseholderLeaves:
         """It writes all of V, and the upper triangles of R and T."""
         operands = v.buffer, v.argument(), r.buffer, r.argument(), t.buffer, t.argument(), scratch
         headroom = bits_for(v.rows) // 2
-        for run, kernel in self._meetings.items():
-            share = self._shapes.teams * run
-            if (groups := _groups(v.rows, share)) <= self._shapes.footprint.compute_units:
-                return [Launch(kernel, (groups, 1), (*operands, groups, share, headroom, self._mail, self.patience))]
+        if self._meetings and (run := self._shapes.held_run(v.rows)):
+            groups = count_groups(v.rows, share := self._shapes.teams * run)
+            arguments = *operands, groups, share, headroom, self._mail, self.patience
+            return [Launch(self._meetings[run], (groups, 1), arguments)]
         share = self._shapes.share(v.rows)
-        groups = _groups(v.rows, share)
+        groups = count_groups(v.rows, share)
         passes = [(-1, v.cols)] if groups == 1 else [(k, k + 1) for k in range(-1, v.cols)]
         return [Launch(self._passes, (groups, 1), (*operands, groups, share, headroom, *each)) for each in passes]
 
     def _kernel(self, name: str, run_rows: int) -> Kernel:
         shapes, compiler = self._shapes, self._compiler
-        items, note_bytes = shapes.lanes * shapes.teams, shapes.leaf // shapes.lanes * compiler.dtype.itemsize
+        items = shapes.lanes * shapes.teams
         defines = {"ITEMS": items, "LANES": shapes.lanes, "WIDTH": shapes.leaf, "RUN_ROWS": run_rows}
-        defines["NOTES_AT_ONCE"] = 1 if shapes.is_solo else min(8, _NOTE_BYTES_AT_ONCE // note_bytes)
-        defines["PORTABLE"] = int(compute_capability(compiler.device) is None)
+        defines |= {"NOTES_AT_ONCE": shapes.notes_at_once, "PORTABLE": int(compute_capability(compiler.device) is None)}
         return compiler.kernel(f"householder_{name}.cl", name, items, defines)
-
-
-def _groups(rows: int, share: int) -> int:
-    """Among several, R and T get a group of their own, so that they hold up no rows."""
-    return 1 if rows <= share else ceil_div(rows, share) + 1

@@ -22,6 +22,11 @@ _NARROW, _SHORTEST_RUN = 64, 32
 """LAPACK factors two such halves column by column, in sums that vector instructions keep very short."""
 
 
+def count_groups(rows: int, share: int) -> int:
+    """Among several, R and T get a work-group of their own, so that they hold up no rows."""
+    return 1 if rows <= share else ceil_div(rows, share) + 1
+
+
 class HouseholderShapes(NamedTuple):
     footprint: Footprint
 
@@ -51,8 +56,20 @@ class HouseholderShapes(NamedTuple):
 
     @property
     def held_runs(self) -> tuple[int, ...]:
-        """The same, where the groups meet. The first that leaves a compute unit for each group is taken."""
-        return (2 * self.run_rows,)
+        """The same where the groups meet, from the shortest."""
+        return self.run_rows // 2, self.run_rows, 2 * self.run_rows
+
+    @property
+    def notes_at_once(self) -> int:
+        """Those of other groups that a team reads together."""
+        return 1 if self.is_solo else self.run_rows // 2
+
+    def held_run(self, rows: int) -> int | None:
+        """The shortest for which one round of reading gets all notes. None if the device cannot hold the rows."""
+        groups = {run: count_groups(rows, self.teams * run) for run in self.held_runs}
+        fitting = [run for run in groups if groups[run] <= self.footprint.compute_units]
+        quick = (run for run in fitting if groups[run] <= self.teams * self.notes_at_once)
+        return next(quick, max(fitting, default=None))
 
     def mail_bytes(self, groups: int) -> int:
         """notes.cl lays it out: two notes for each group and for the pivot row, whose stamps double their size."""

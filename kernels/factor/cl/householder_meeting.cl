@@ -1,7 +1,7 @@
 // Householder's leaf in one launch, for NVIDIA's GPUs. Each work-group holds its rows in registers, and waits for the
 // notes of the others once in each pass. If a meeting fails, the last group to leave makes all groups' passes alone.
 
-#include "householder_passes.cl"
+#include "householder.cl"
 
 // `mail` is all zeros before and after. `share` is BATCH, and a wait reads at most `patience` times.
 KERNEL(ITEMS) void meeting(LEAF_PARAMETERS, Mail mail, int patience) {

@@ -11,14 +11,20 @@
 #define TEAM ((int)get_local_id(0) / LANES)
 #define EACH_COLUMN(h, j) for (int h = 0, j = LANE; h < HELD; h++, j += LANES)
 
-#define NUMBER_WORDS ((int)sizeof(number) / 4)
+#define NUMBER_WORDS (PARTS << USES_DOUBLE)
 #define EACH_WORD(w) UNROLL for (int w = 0; w < NUMBER_WORDS; w++)
 #define PIVOT_ROW (-1)  // its note lies before those of the groups
 
 typedef union {
-    number value;
+    real parts[PARTS];
     uint words[NUMBER_WORDS];
 } Words;
+
+#if PARTS == 1
+#define FROM_PARTS(parts) parts[0]
+#else
+#define FROM_PARTS(parts) (number)(parts[0], parts[1])
+#endif
 
 // A work-item's columns of a row of sums. They have the pivot column times 2^-exponent.
 typedef struct {
@@ -26,12 +32,7 @@ typedef struct {
     int exponent;
 } Note;
 
-INLINE Note empty_note(void) {
-    Note note;
-    EACH_COLUMN(h, j) note.values[h] = 0;
-    note.exponent = -TOP_EXPONENT;
-    return note;
-}
+#define EMPTY_NOTE {{0}, -TOP_EXPONENT}
 
 INLINE Mail note_word(Mail mail, int k, int sender, int word, int j) {
     return mail + COUNTER_WORDS + ((2 * (sender + 1) + (k & 1)) * NUMBER_WORDS + word) * WIDTH + j;
@@ -39,8 +40,10 @@ INLINE Mail note_word(Mail mail, int k, int sender, int word, int j) {
 
 INLINE void post_note(Mail mail, int k, int sender, Note note) {
     EACH_COLUMN(h, j) {
-        Words parts = {note.values[h]};
-        EACH_WORD(w) *note_word(mail, k, sender, w, j) = stamped(parts.words[w], k) | (ulong)note.exponent << 48;
+        Words x;
+        x.parts[PARTS - 1] = imaginary_part(note.values[h]);
+        x.parts[0] = real_part(note.values[h]);
+        EACH_WORD(w) *note_word(mail, k, sender, w, j) = stamped(x.words[w], k) | (ulong)note.exponent << 48;
     }
 }
 
@@ -48,14 +51,14 @@ INLINE void post_note(Mail mail, int k, int sender, Note note) {
 INLINE bool read_note(Mail mail, int k, int sender, Note *note) {
     bool has_arrived = true;
     EACH_COLUMN(h, j) {
-        Words parts;
+        Words x;
         EACH_WORD(w) {
             ulong word = *note_word(mail, k, sender, w, j);
-            parts.words[w] = word;
+            x.words[w] = word;
             note->exponent = (short)(word >> 48);
             has_arrived &= is_for(word, k);
         }
-        note->values[h] = parts.value;
+        note->values[h] = FROM_PARTS(x.parts);
     }
     return has_arrived;
 }
@@ -64,14 +67,13 @@ INLINE void clear_notes(Mail mail, int sender) {
     for (int at = get_local_id(0); at < 2 * NUMBER_WORDS * WIDTH; at += ITEMS) note_word(mail, 0, sender, 0, 0)[at] = 0;
 }
 
-// A team's share of the groups' sums, and the pivot row. A work-item that waits in vain has no `patience` left from
-// then on. With none, it looks just once.
-INLINE Note sum_notes(Mail mail, int k, int groups, Note *pivot_row, int *patience) {
-    Note sums = *pivot_row = empty_note();
+// Adds up a team's share of the groups' sums, and reads the pivot row. A work-item that waits in vain has no `patience`
+// left from then on. With none, it looks just once.
+INLINE void add_notes(Mail mail, int k, int groups, Note *sums, Note *pivot_row, int *patience) {
     for (int first = TEAM; first - TEAM < groups; first += TEAMS * NOTES_AT_ONCE) {
         Note terms[NOTES_AT_ONCE];
         bool have_arrived;
-        int tries = 0, common = sums.exponent;
+        int tries = 0, common = sums->exponent;
         do {  // without a branch, all loads can be under way at once
             have_arrived = read_note(mail, k, PIVOT_ROW, pivot_row);
             UNROLL for (int i = 0; i < NOTES_AT_ONCE; i++) {
@@ -86,11 +88,10 @@ INLINE Note sum_notes(Mail mail, int k, int groups, Note *pivot_row, int *patien
             UNROLL for (int i = 0; i < NOTES_AT_ONCE; i++) {
                 run += first + i * TEAMS < groups ? lowered(terms[i].values[h], common - terms[i].exponent, j == k) : 0;
             }
-            sums.values[h] = lowered(sums.values[h], common - sums.exponent, j == k) + run;
+            sums->values[h] = lowered(sums->values[h], common - sums->exponent, j == k) + run;
         }
-        sums.exponent = common;
+        sums->exponent = common;
     }
-    return sums;
 }
 
 typedef struct {
