@@ -134,13 +134,13 @@ class Signature:
     results: tuple[Result, ...] = ()
     """Of the last arguments. Only those that may have to be made need one."""
     fetches: bool = False
-    """In place of equations, the host copies the first argument, a resident matrix, into the last."""
+    """In place of equations, the host copies the first argument, a resident matrix, into the second or a new array."""
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         """The arguments that it writes, C first. There are none if it has nothing to do."""
         if self.fetches:
-            return self.arguments[-1:]
+            return self.arguments[1:]
         return tuple(dict.fromkeys(view.matrix for step in self.equations for view in step.outputs))
 
     @cached_property

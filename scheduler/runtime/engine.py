@@ -98,7 +98,8 @@ class Engine:
         return job
 
     def run(self, binding: Binding, gates: Sequence[cl.Event] = ()) -> object:
-        self.tape.flush()
+        if ride := self.tape.flush_to_wait(None if gates else binding):
+            return ride.result
         submission = self._intake.planned(binding, gates, is_blocking=True)
         with DeferredInterrupts(submission.abort):
             self._dispatcher.run(submission)
@@ -112,7 +113,7 @@ class Engine:
 
     def wait(self) -> None:
         begin_using_opencl()
-        self.tape.flush()
+        self.tape.flush_to_wait()
         self._dispatcher.wait(self._dispatcher.unfinished())
         if error := self._failures.first_unseen():
             raise error

@@ -25,7 +25,8 @@ from blasgraph.frontend.operations.flags import scalar
 from blasgraph.frontend.operations.invocation import Invocation, invoke
 from blasgraph.frontend.operations.signatures import precision_of, signature_of
 from blasgraph.frontend.operations.table import OPERATIONS
-from blasgraph.frontend.submitting.binding import BoundOps, Fetch
+from blasgraph.frontend.submitting.binding import BoundOps
+from blasgraph.frontend.submitting.fetch import Fetch
 from blasgraph.frontend.submitting.hand_over import hand_over
 from blasgraph.scheduler.runtime.engine import Engine, Operator, Resident
 from blasgraph.scheduler.runtime.storage.interface import Storage
@@ -137,21 +138,14 @@ class Matrix(Algebra):
 
     def get(self, out: Any = None) -> Any:
         """Wait for the values, and return them in a new NumPy array, or in `out`: an array, a tensor or a dataset."""
-        if isinstance(out, Op):
-            raise TypeError("out cannot be an Op, which holds no values; pass an array")
-        operand = self._as_operand("the matrix")
-        self._handle.engine.tape.flush()  # so that the devices work while the fetch is made ready
-        array = np.empty(self.shape, self.dtype) if out is None else out
-        target = as_output(array)
-        shape, dtype = target.form
-        if shape != self.shape:
-            raise ValueError(f"out must have shape {self.shape}, not {shape}")
-        if not np.can_cast(self.dtype, dtype):
-            raise TypeError(f"out has dtype {dtype}, which cannot safely hold {self.dtype}")
+        engine = self._handle.engine
+        engine.check_usable()
+        resident, array = self._handle.storage(), np.empty(*self._form) if out is None else out
+        target = None if out is None else self._checked_output(out)
         if not isinstance(array, np.ndarray):
-            self._run(invoke("copy", [operand], (), target, array))
+            self._run(invoke("copy", [self._operand], (), target, array))
         elif array.size:
-            self._handle.engine.run(Fetch(operand, target, array))
+            engine.run(Fetch(resident, self._window, array, target))
         return array
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -218,6 +212,17 @@ class Matrix(Algebra):
     @cached_property
     def _operand(self) -> Operand:
         return Operand(self._handle, self._window, self._form, MatrixResult(self._handle.engine))
+
+    def _checked_output(self, out: Any) -> Operand:
+        if isinstance(out, Op):
+            raise TypeError("out cannot be an Op, which holds no values; pass an array")
+        target = as_output(out)
+        shape, dtype = target.form
+        if shape != self.shape:
+            raise ValueError(f"out must have shape {self.shape}, not {shape}")
+        if not np.can_cast(self.dtype, dtype):
+            raise TypeError(f"out has dtype {dtype}, which cannot safely hold {self.dtype}")
+        return target
 
     def _is_same_view(self, other: "Matrix") -> bool:
         return self._handle is other._handle and self._window == other._window and self._form == other._form
@@ -311,7 +316,7 @@ class Matrix(Algebra):
         return target
 
     def _handed_over(self) -> Any:
-        return self if self._form.shape else self._with_an_axis().get()[0]
+        return self if self._form.shape else self.get()[()]
 
 
 class MatrixResult(ResidentResult):

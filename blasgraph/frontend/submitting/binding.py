@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from blasgraph.decompose.program import Layout, Program, Request, Signature, Window
+from blasgraph.decompose.program import Layout, Program, Request, Window
 from blasgraph.frontend.operands.operand import Operand
 from blasgraph.frontend.operands.sources import AbsentMatrix, NewResult, ResidentHandle, Source
 from blasgraph.frontend.operations.folding import fold
@@ -123,22 +122,6 @@ class BoundOps(Binding):
             numbers: dict[Any, int] = {storage: number for number, storage in enumerate(self.storages)}
             pairs = [(numbers[one], numbers[other]) for one, other in aliases if numbers[one] < numbers[other]]
             self.program = self.program._replace(aliases=tuple(sorted(pairs)))
-
-
-class Fetch(BoundOps):
-    """A job that brings the host's copy of a `Matrix` up to date within one window, and copies that into an array."""
-
-    _SIGNATURE = Signature("get", ("a", "c"), (), fetches=True)
-
-    def __init__(self, source: Operand, target: Operand, array: NDArray[Any]) -> None:
-        assert isinstance(source.source, ResidentHandle)
-        self._resident, self._window, self._array = source.source.storage(), source.window, array
-        super().__init__(Invocation(self._SIGNATURE, (source, target), {}, array), source.source.engine)
-
-    def finish(self) -> object:
-        values = self._resident.array[self._window.rect.slices]
-        np.copyto(self._array, (values.T if self._window.transposed else values).reshape(self._array.shape))
-        return self._array
 
 
 def _described(invocation: Invocation) -> str:

@@ -140,15 +140,15 @@ class Execution:
         for index in self.prepared.last_on_queue:
             self.status.await_events(index)
 
-    def check_reports(self) -> None:
-        """Fail the job, and no device, if a step's check has found its data at fault. Call `drain` first."""
+    def failed_check(self) -> Exception | None:
+        """The error, if a step's check has found its data at fault. Call `drain` first."""
         reports, status = self.prepared.reports, self.status
         if reports and reports.has_checks and not status.errors:
             try:
-                if found := reports.first_error(self.prepared.devices, self.values):
-                    status.stop(found)
+                return reports.first_error(self.prepared.devices, self.values)
             except cl.Error as error:
                 status.fail(0, error)
+        return None
 
     def _run_lane(self, lane: Lane) -> None:
         prepared, status, index = self.prepared, self.status, 0

@@ -77,7 +77,8 @@ class PreparedCommands:
         self.largest_send = max((command.nbytes for command in commands if isinstance(command, Send)), default=0)
         self.is_one_step = len(schedule.order) <= 1
         most_bytes = _SMALL_STEP_BYTES if self.is_one_step else _SMALL_JOB_BYTES
-        is_segment = len(self.used_devices) == 1 and schedule.seconds < TIMED_SECONDS and not self.has_transfers
+        copies_arrays = self.has_transfers and not all(layout.stays_on_devices for layout in schedule.program.layouts)
+        is_segment = len(self.used_devices) == 1 and schedule.seconds < TIMED_SECONDS and not copies_arrays
         is_few = (
             len(commands) <= (AHEAD_COMMANDS if is_segment else _SMALL_JOB_COMMANDS)
             and command_list.bytes_moved <= most_bytes
@@ -115,7 +116,7 @@ class PreparedCommands:
             ]
         self.last_on_queue = list({name: index for index, name in enumerate(self.queue_names)}.values())
         self.lanes = [self._paced(indices) for indices in ([order] if order else self._split_into_lanes())]
-        has_flat_lists = order or (self.is_on_one_queue and self.needs_no_host)
+        has_flat_lists = order or self.is_on_one_queue
         self.watched: Container[int] = self._watched_launches() if has_flat_lists else range(len(commands))
         """Other launches need no event, unless it is for a timestamp. A later one in their queue speaks for them."""
         self.buffers_after: dict[int | None, list[tuple[int, int, int]]] = {}

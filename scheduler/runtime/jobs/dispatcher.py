@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
-from operator import attrgetter
 from queue import Empty, SimpleQueue
 from time import perf_counter
 
@@ -48,16 +47,20 @@ class Dispatcher:
         """The jobs that have ended, and whose callbacks have not."""
 
     def submit(self, job: Submission) -> None:
+        """If it has its turn at once, this thread takes that for a small job, and for one that it is to wait for."""
         for device in job.plan.team:
             if self._turns.in_flight[device].has_finished_one():
                 self._watch_here(device)
         if self._enter(job):
-            self._start(self._take_turn(job) if job.mode is RunMode.INSTANT else [partial(self._take_turn, job)])
+            runs_here = job.mode is RunMode.INSTANT or job.binding.without_call
+            self._start(self._take_turn(job) if runs_here else [partial(self._take_turn, job)])
 
     def run(self, job: Submission) -> None:
         """Run a job in this thread, which saves two hand-overs. Interrupts must be deferred."""
-        for device in job.devices_needed():
-            self._drain(device)
+        for device, in_flight in enumerate(self._turns.in_flight):
+            if in_flight.attempts and device in job.devices_needed():
+                in_flight.await_device()
+                self._watch_here(device)
         self._enter(job)
         while not job.ended:
             if job.has_turn:
@@ -91,7 +94,7 @@ class Dispatcher:
 
     def is_busy(self) -> bool:
         """Whether a job or a callback is running."""
-        self._drain_all()
+        self.drain()
         with self._lock:
             return bool(self._calling or any(self._turns.taken) or any(x.attempts for x in self._turns.in_flight))
 
@@ -140,10 +143,27 @@ class Dispatcher:
         own = set(records)
         self.wait([job for job in self.unfinished() if job.record in own])
 
-    def keep_pace_with(self, job: Submission) -> None:
-        """Wait for the job, unless the caller's events hold jobs up: the caller may be about to set them."""
+    def drain(self) -> None:
+        """Wait in the driver for the jobs in flight. A thread that sleeps on a lock is slower to wake."""
+        for device, in_flight in enumerate(self._turns.in_flight):
+            if in_flight.attempts:
+                in_flight.await_device()
+                with DeferredInterrupts():
+                    self._watch_here(device)
+
+    def await_end(self, job: Submission) -> None:
+        """Ctrl-C ends the wait, and not the job."""
         if not job.ended:
-            self._await_state(lambda: job.ended or self._gates.jobs)
+            self._await_state(lambda: job.ended)
+
+    def keep_pace_with(self, job: Submission, *, until_enqueued: bool = False) -> None:
+        """Wait for the job, unless the caller's events hold jobs up: the caller may be about to set them."""
+
+        def has_come_far_enough() -> bool:
+            return job.ended or (until_enqueued and job not in self._order.jobs)
+
+        if not has_come_far_enough():
+            self._await_state(lambda: has_come_far_enough() or self._gates.jobs)
 
     def close(self, *, abort: bool) -> None:
         """Refuse new jobs, stop or await the rest, and join the threads."""
@@ -158,10 +178,9 @@ class Dispatcher:
                 job.note_awaited()
             is_all_in_flight = bool(jobs) and not any(job in self._order.jobs for job in jobs)
         if is_all_in_flight:
-            self._drain_all()
+            self.drain()
         for job in reversed(jobs):
-            if not job.ended:
-                self._await_state(partial(attrgetter("ended"), job))
+            self.await_end(job)
 
     def _await_state(self, condition: Callable[[], object]) -> None:
         with self._lock:
@@ -174,19 +193,6 @@ class Dispatcher:
         finally:
             with self._lock:
                 self._sleepers -= 1
-
-    def _drain(self, device: int) -> None:
-        """Wait in the driver for the jobs in flight. A thread that sleeps on a lock is slower to wake."""
-        if self._turns.in_flight[device].attempts:
-            self._turns.in_flight[device].await_device()
-            self._watch_here(device)
-
-    def _drain_all(self) -> None:
-        for device, in_flight in enumerate(self._turns.in_flight):
-            if in_flight.attempts:
-                in_flight.await_device()
-                with DeferredInterrupts():
-                    self._watch_here(device)
 
     def _watch_here(self, device: int) -> None:
         """End the finished jobs in this thread. So a loop of operators needs no other, and keeps the GIL to itself."""

@@ -48,6 +48,7 @@ class Intake:
         return job
 
     def enter(self, job: Submission) -> None:
-        """Hand over a job that nobody waits for. Interrupts must be deferred."""
-        job.mode = RunMode.INSTANT if job.plan.stays_on_one_device else RunMode.ALONE
+        """Hand over a job that is not a blocking call. Interrupts must be deferred."""
+        if job.plan.stays_on_one_device and not job.binding.without_call:
+            job.mode = RunMode.INSTANT
         self.dispatcher.submit(job)

@@ -72,6 +72,10 @@ class Runner:
         if job.missing or any([storage.lost for storage in job.storages if type(storage) is Resident]):  # noqa: C419
             if job.mode:  # a job in flight must not mend lost parts, since that could not be undone
                 return _in_mode(job, RunMode.ALONE)
+            if segment := job.binding.without_call:
+                job.binding, job.storages, job.scalars = segment, segment.storages, segment.scalars
+                job.replan(self._plans.get(segment.program, job.scalars))
+                return "queue again"
             lost = self._failures.lost_inputs(job)
             if lost and job.is_segment:
                 program, unwritten = spare(job.binding.program, lost)
@@ -108,21 +112,26 @@ class Runner:
         return self._execute(attempt, variant, in_flight, None)
 
     def _execute(self, attempt: Attempt, variant: Variant, in_flight: InFlight, advance: Advance | None) -> Outcome:
-        began, follows = time.perf_counter(), attempt.job.mode > RunMode.ALONE
+        job = attempt.job
+        began, follows = time.perf_counter(), job.mode > RunMode.ALONE
         execution = attempt.issue(variant, in_flight.last_events, advance)
         errors = execution.status.errors
         if follows:
             execution.flush()
         if errors or not follows:
             execution.drain()
-            execution.check_reports()
+            if found := execution.failed_check():
+                if segment := job.binding.without_call:  # only the call has checks, so the segment's results stand
+                    job.binding = segment
+                else:
+                    execution.status.stop(found)
         if errors:
             return self._handle_failure(attempt, variant, in_flight)
         attempt.commit(variant)
         if follows:
             return attempt
         attempt.finish()
-        self._failures.note_success(attempt.job)
+        self._failures.note_success(job)
         if execution.is_timed and time.perf_counter() - began > TIMED_SECONDS:
             self._note_rates(attempt)
         return "ended"

@@ -32,14 +32,16 @@ class Operator:
     """The arguments that are only a part of their matrix."""
     share: float
     """How much of a segment it fills."""
+    is_long: bool
+    """It is worth a job of its own, if the devices are idle."""
 
 
 Entry = tuple[Operator, Sequence[Resident], Sequence[Window], Mapping[str, complex], weakref.ref[Any] | None]
 """An operator with its matrices, windows and scalars. A new result is kept only as long as the last of these lives."""
 
 
-class _Requests(tuple[Request, ...]):
-    """They remember their hash, since their program is looked up again and again."""
+class _KnownProgram(Program):
+    """It remembers its hash, since it is looked up again and again."""
 
     @cached_property
     def _hash(self) -> int:
@@ -49,12 +51,21 @@ class _Requests(tuple[Request, ...]):
         return self._hash
 
 
+class Patterns(dict[Hashable, Program]):
+    """The programs of recent patterns."""
+
+    def add(self, pattern: Hashable, program: Program) -> Program:
+        if len(self) >= _MOST_PATTERNS:
+            self.clear()
+        self[pattern] = known = _KnownProgram(*program)
+        return known
+
+
 class Segment(Binding):
     """Results that the caller still holds must have been adopted. The others are its temporaries."""
 
-    def __init__(self, entries: Sequence[Entry], programs: dict[Hashable, Program]) -> None:
-        """`programs` are those of earlier patterns."""
-        self._entries, self._programs = entries, programs
+    def __init__(self, entries: Sequence[Entry], patterns: Patterns) -> None:
+        self._entries, self._patterns = entries, patterns
         operators, matrices, _, self.scalars, _ = zip(*entries, strict=True)
         self._places: dict[Resident, int] = {}
         sharing = tuple(map(self._places.setdefault, chain.from_iterable(matrices), count()))
@@ -78,11 +89,9 @@ class Segment(Binding):
         lefts = tuple([sliding.planned_column(rect, resident.layout) for resident, rect in distinct])
         moves = [(rect.top, rect.left - left) for (_, rect), left in zip(distinct, lefts, strict=True)]
         key = self._pattern, sharing, lefts, most_bytes
-        if program := self._programs.get(key):
+        if program := self._patterns.get(key):
             return program, moves
         program, moves = super().without_offsets(most_bytes)
         if len(program.slides) == len(slices) and not any(map(sliding.may_overlap, self.program.requests)):
-            if len(self._programs) >= _MOST_PATTERNS:
-                self._programs.clear()
-            program = self._programs[key] = program._replace(requests=_Requests(program.requests))
+            program = self._patterns.add(key, program)
         return program, moves

@@ -13,13 +13,16 @@ import threading
 from collections import deque
 from collections.abc import Hashable
 
-from blasgraph.decompose.program import Program, Signature
+from blasgraph.decompose.program import Signature
 from blasgraph.decompose.view import DType
 from blasgraph.scheduler.errors import DeviceError, Failure
 from blasgraph.scheduler.runtime.jobs.intake import Intake
-from blasgraph.scheduler.runtime.jobs.segments import Entry, Operator, Segment
+from blasgraph.scheduler.runtime.jobs.rides import Ride, can_ride
+from blasgraph.scheduler.runtime.jobs.segments import Entry, Operator, Patterns, Segment
 from blasgraph.scheduler.runtime.jobs.submission import Submission
+from blasgraph.scheduler.runtime.memory.resident import Resident
 from blasgraph.scheduler.runtime.memory.residents import Residents
+from blasgraph.scheduler.runtime.plans.binding import Binding
 from blasgraph.scheduler.runtime.threads import DeferredInterrupts
 
 _STEPS, _SECONDS, _SHARE_OF_MEMORY = 96, 3e-3, 1 / 16
@@ -32,6 +35,9 @@ _FEW_OPERATORS, _OVERFULL_WITH_FEW = 16, 6
 """A cut between two large operators that could be fused costs a pass over memory. So a segment of few may grow
 further, and it ends before a product instead, which no map can join."""
 
+_LONG_SECONDS = 150e-6
+"""Work that takes the devices this long outlasts the host's time for another job."""
+
 _MOST_SEGMENTS_QUEUED = 32
 _MOST_OPERATORS = 4096
 
@@ -42,9 +48,11 @@ class Tape:
         self._lock = threading.Lock()
         self._entries: list[Entry] = []
         self._fullness = 0.0
+        self._devices_are_busy = False
+        """Whether a long operator was recorded since the caller last waited."""
         self.operators: dict[Hashable, Operator] = {}
         """By whatever the front end knows them by."""
-        self._programs: dict[Hashable, Program] = {}
+        self._patterns = Patterns()
         self._queued: deque[Submission] = deque()
 
     def new_operator(self, key: Hashable, signature: Signature, precision: DType, slices: tuple[int, ...]) -> Operator:
@@ -56,19 +64,22 @@ class Tape:
         steps, seconds, memory = self._intake.plans.demands(signature)
         may_fail = any(step.kind.checks for step in signature.equations)
         share = max(max(1, steps) / _STEPS, seconds / _SECONDS, memory / _SHARE_OF_MEMORY, may_fail)
+        is_long = share >= 1 or (seconds >= _LONG_SECONDS and _is_product(signature))
         if len(self.operators) >= _MOST_OPERATORS:
             self.operators.clear()
-        self.operators[key] = operator = Operator(signature, precision, slices, min(share, math.ceil(_OVERFULL)))
+        operator = Operator(signature, precision, slices, min(share, math.ceil(_OVERFULL)), is_long)
+        self.operators[key] = operator
         return operator
 
     def record(self, entry: Entry) -> None:
-        share = entry[0].share
-        if (share >= 1 or self._fullness >= 1) and self._cuts_before(entry[0]):
+        operator = entry[0]
+        if (operator.share >= 1 or self._fullness >= 1) and self._cuts_before(operator):
             self._cut()
         with self._lock:
-            self._fullness += share
+            self._fullness += operator.share
             self._entries.append(entry)
-        if share >= 1:
+        if operator.is_long and (operator.share >= 1 or not self._devices_are_busy):
+            self._devices_are_busy = True  # they work on it while the next operators are recorded
             self._cut()
 
     def flush(self) -> None:
@@ -77,6 +88,24 @@ class Tape:
             with self._lock:
                 if self._entries:
                     self._submit()
+
+    def flush_to_wait(self, call: Binding | None = None) -> Ride | None:
+        """Flush for a caller that is about to wait. If its blocking call could ride, this returns once that has run.
+
+        A ride starts on idle devices. So behind long work, a segment had better be enqueued by itself.
+        """
+        are_busy, self._devices_are_busy = self._devices_are_busy, False
+        if are_busy or not (call and self._entries and self._may_ride(call)):
+            self.flush()
+            return None
+        self._intake.dispatcher.drain()
+        with self._lock:
+            if not self._entries:
+                return None
+            job, ride = self._submit(call)
+        if ride:
+            self._intake.dispatcher.await_end(job)
+        return ride if ride and ride.has_arrived else None
 
     def close(self) -> None:
         """Forgetting the operators makes the next one find the scheduler closed."""
@@ -90,23 +119,39 @@ class Tape:
             return True
         if len(entries) >= _FEW_OPERATORS:
             return self._fullness >= _OVERFULL
-        is_product = any(step.kind.multiplies for step in operator.signature.equations)
-        return is_product or self._fullness >= _OVERFULL_WITH_FEW
+        return _is_product(operator.signature) or self._fullness >= _OVERFULL_WITH_FEW
 
     def _cut(self) -> None:
-        """Submit the segment, and wait if the devices are far behind, so that a long loop takes no more memory."""
+        """Submit the segment, and wait if the devices are far behind, so that a long loop takes no more memory.
+
+        A loop of small operators does not get ahead at all. Its segments would pile up for a worker thread, which
+        takes longer for each, and would never catch up.
+        """
+        most_queued = 1 if len(self._entries) >= _STEPS // 2 else _MOST_SEGMENTS_QUEUED
         self.flush()
         with self._lock:
-            behind = [self._queued.popleft() for _ in range(len(self._queued) - _MOST_SEGMENTS_QUEUED)]
+            behind = [self._queued.popleft() for _ in range(len(self._queued) - most_queued)]
         for job in behind:
-            self._intake.dispatcher.keep_pace_with(job)
+            self._intake.dispatcher.keep_pace_with(job, until_enqueued=True)
 
-    def _submit(self) -> None:
+    def _may_ride(self, call: Binding) -> bool:
+        """A new program does not, or each new shape would have its segment planned anew."""
+        plans = self._intake.plans
+        plan = plans.known(call, self._residents.nbytes)
+        if plan and plan.may_ride is None:
+            seconds = sum(plans.demands(request.signature)[1] for request in plan.schedule.program.requests)
+            plan.may_ride = seconds < _LONG_SECONDS and can_ride(plan)
+        return bool(plan and plan.may_ride)
+
+    def _submit(self, call: Binding | None = None) -> tuple[Submission, Ride | None]:
         """Ctrl-C may strike while the segment is planned, so until then the tape stays as it is."""
+        reads_a_result = call and [each for each in call.storages if type(each) is Resident and not each.tiles]
         for matrices in [entry[1] for entry in self._entries if entry[4] and entry[4]()]:
             self._residents.adopt(matrices[-1])
+        segment = Segment(self._entries, self._patterns)
+        ride = Ride(segment, call, self._patterns) if call and reads_a_result else None
         try:
-            job = self._intake.planned(Segment(self._entries, self._programs), is_blocking=False)
+            job = self._intake.planned(ride or segment, is_blocking=False)
         except (DeviceError, ValueError) as error:
             self._lose_results(Failure(error))
             raise
@@ -115,11 +160,16 @@ class Tape:
                 self._intake.enter(job)
             finally:  # no sooner: a thread that finds the tape empty takes no lock, and would overtake the job
                 self._entries, self._fullness = [], 0.0
+            self._queued.append(job)
             while self._queued and self._queued[0].ended:
                 self._queued.popleft()
-            self._queued.append(job)
+        return job, ride
 
     def _lose_results(self, failure: Failure) -> None:
         entries, self._entries, self._fullness = self._entries, [], 0.0
         for _, matrices, windows, _, _ in entries:
             matrices[-1].lose([windows[-1].rect], failure)
+
+
+def _is_product(signature: Signature) -> bool:
+    return any(step.kind.multiplies for step in signature.equations)

@@ -14,6 +14,9 @@ Storages = Sequence[Storage | None]
 class Binding:
     """A program together with its data."""
 
+    without_call: "Binding | None" = None
+    """If it is a segment in which a blocking call rides, that segment alone."""
+
     def __init__(self, program: Program, scalars: Scalars, storages: Storages) -> None:
         """New results have no storage yet, so that a job holds no memory for them while it waits."""
         self.program, self.scalars, self.storages = program, scalars, storages

@@ -62,6 +62,8 @@ class CachedPlan:
         """The latest variants, each after the arrangement of tiles that it starts from. A loop needs one or two."""
         self.was_reused = False
         self.rests_on_a_guess = True
+        self.may_ride: bool | None = None
+        """Whether its call may share a segment's job. The tape works that out when it first matters."""
 
     def remember(self, arrangement: list[object], variant: Variant) -> None:
         self.variants = [(arrangement, variant), *self.variants[: _CACHED_VARIANTS - 1]]
@@ -89,6 +91,7 @@ class CachedPlan:
 class Plans:
     def __init__(self, devices: DeviceSet, policy: Policy, tile: int | None) -> None:
         self._devices, self._policy, self._tile = devices, policy, tile
+        self._slides_on = None if len(devices.members) > 1 or tile or callable(policy) else devices.members[0]
         self._lock = threading.Lock()
         self._planner: Planner | None = None
         self._cached: dict[tuple[Program, int | None], CachedPlan] = {}
@@ -108,14 +111,13 @@ class Plans:
         return plan
 
     def for_any_offsets(self, binding: Binding, resident_bytes: int) -> tuple[CachedPlan, Moves]:
-        """The same, but if it can, a plan that also serves the program's slices at other offsets.
-
-        A sliced matrix must then be one tile. That needs one device, with ample room for all resident matrices.
-        """
-        device, *others = self._devices.members
-        may_slide = not (others or self._tile or callable(self._policy) or resident_bytes > device.budget // 2)
-        program, moves = binding.without_offsets(min(device.largest_buffer, device.budget // 4) if may_slide else 0)
+        """The same, but if it can, a plan that also serves the program's slices at other offsets."""
+        program, moves = binding.without_offsets(self._most_sliding_bytes(resident_bytes))
         return self.get(program, binding.scalars), moves
+
+    def known(self, binding: Binding, resident_bytes: int) -> CachedPlan | None:
+        """That plan, if it has been made."""
+        return self._cached.get((binding.without_offsets(self._most_sliding_bytes(resident_bytes))[0], None))
 
     def brought_up_to_date(self, plan: CachedPlan, storages: Storages, scalars: Scalars) -> CachedPlan:
         """The plan for the job's matrices as they are shared out now, which earlier jobs may have changed."""
@@ -172,6 +174,13 @@ class Plans:
         with self._lock:
             self._planner, self._cached, self._cached_steps = None, {}, 0
             self._revision = self._devices.revision
+
+    def _most_sliding_bytes(self, resident_bytes: int) -> int:
+        """A matrix whose slices slide must be one tile. That needs one device, with ample room for all matrices."""
+        device = self._slides_on
+        if device is None or resident_bytes > device.budget // 2:
+            return 0
+        return min(device.largest_buffer, device.budget // 4)
 
     def _schedule(self, planner: Planner, program: Program, scalars: Scalars, only: int | None) -> Schedule:
         usual = None if only is None else self._cached.get((program, None))
