@@ -153,10 +153,10 @@ def _triangle(x: Any, k: int, keeps: Callable[[Any, Any], Any]) -> Any:
 
 
 def _apply(operation: str, *operands: Any) -> Any:
-    kinds = list(map(type, operands))
     for kind in Op, Matrix:
-        if kind in kinds:
-            return operands[kinds.index(kind)]._apply(operation, operands)
+        for operand in operands:
+            if type(operand) is kind:
+                return operand._apply(operation, operands)
     arguments = [as_argument(f"an operand of {operation}", operand) for operand in operands]
     if any(isinstance(argument, Operand) for argument in arguments):
         return run_blocking(Op(invoke(operation, _with_floats(operation, arguments))))

@@ -22,6 +22,8 @@ would seldom repeat its pattern."""
 
 def without_offsets(program: Program, most_bytes: int) -> tuple[Program, Moves]:
     """The program with slides in place of its slices of resident matrices of up to this size, where it can be."""
+    if not (most_bytes and _has_slices(program)):
+        return program, []
     numbers: dict[tuple[int, Rect], int] = {}
     moves: Moves = []
     requests, slides = list(program.requests), []
@@ -63,6 +65,14 @@ def feigns_alignment(program: Program, steps: Iterable[Step]) -> bool:
     unaligned = {number for index, at, number in program.slides if program.requests[index].windows[at].rect.left}
     views = (view for step in steps for view in step.views) if unaligned else ()
     return any(view.slide and view.slide.number in unaligned and view.rect.left % 2 == 0 for view in views)
+
+
+def _has_slices(program: Program) -> bool:
+    for _, matrices, windows in program.requests:
+        for position, ((top, bottom, left, right), _) in enumerate(windows):
+            if (bottom - top, right - left) != program.layouts[matrices[position]].shape:
+                return True
+    return False
 
 
 def _written_and_other_parts(request: Request, matrix: int) -> list[tuple[Rect, Rect]]:

@@ -118,49 +118,61 @@ class PreparedLaunches:
     """Launches for one in-order queue, with their kernels built. One thread at a time may use a device's kernels."""
 
     def __init__(self, launches: Iterable[Launch]) -> None:
-        self._launches = [_prepare(launch) for launch in launches]
-        count = len(self._launches) if _enqueue_unwatched else 0
-        self._all, self._inner = range(count), range(1, count - 1 if count > _MOST_WATCHED else 0)
+        launches = list(launches)
+        inner = range(1, len(launches) - 1 if len(launches) > _MOST_WATCHED else 0)
+        self._launches = [_prepare(launch, number in inner) for number, launch in enumerate(launches)]
+        self._queue: cl.CommandQueue | None = None
 
     def enqueue(self, queue: cl.CommandQueue, values: Sequence[Any] = (), wait_for: WaitFor = None) -> list[cl.Event]:
-        events = []
-        handle, unwatched = c_void_p(queue.int_ptr), self._all if wait_for is UNWATCHED else self._inner
-        for number, (kernel, space, for_driver, template, parameters, derived, counters) in enumerate(self._launches):
+        if queue is not self._queue:
+            self._move_to(queue)
+        events, is_unwatched = [], wait_for is UNWATCHED
+        for kernel, space, for_driver, template, parameters, derived, _, is_inner in self._launches:
             arguments = template.copy()
             for position, index in parameters:
                 arguments[position] = values[index]
-            for position, derive in derived:
-                arguments[position] = derive(arguments[position])
-            for position in counters:
-                arguments[position] = arguments[position].of(queue)
+            if derived:
+                for position, derive in derived:
+                    arguments[position] = derive(arguments[position])
             kernel.set_args(*arguments)
             # If the driver refuses an unwatched launch, pyopencl tries it again and raises the error.
-            if number not in unwatched or _enqueue_unwatched(handle, *for_driver):
+            if not (_enqueue_unwatched and (is_unwatched or is_inner)) or _enqueue_unwatched(*for_driver):
                 events.append(cl.enqueue_nd_range_kernel(queue, kernel, *space, wait_for))
                 wait_for = None
         return events
+
+    def _move_to(self, queue: cl.CommandQueue) -> None:
+        self._queue, handle = None, c_void_p(queue.int_ptr)
+        for launch in self._launches:
+            launch.for_driver[0] = handle
+            for position, counters in launch.counters:
+                launch.template[position] = counters.of(queue)
+        self._queue = queue
 
 
 class _Prepared(NamedTuple):
     kernel: cl.Kernel
     range: Range
-    for_driver: tuple[Any, ...]
-    """The arguments of `clEnqueueNDRangeKernel` after the queue."""
+    for_driver: list[Any]
+    """The arguments of `clEnqueueNDRangeKernel`."""
     template: list[Any]
     parameters: list[tuple[int, int]]
     """The positions that each job fills in, and with which of its values."""
     derived: list[tuple[int, Callable[[Any], Any]]]
     """The positions at which that value must then be turned into the argument."""
-    counters: list[int]
+    counters: list[tuple[int, Counters]]
     """The positions that get the queue's own counters."""
+    is_inner: bool
+    """It never needs an event."""
 
 
-def _prepare(launch: Launch) -> _Prepared:
+def _prepare(launch: Launch, is_inner: bool) -> _Prepared:
     kernel, groups, arguments = launch
     built = kernel.build([_declared_type(argument, kernel.dtype) for argument in arguments])
     size, group_size, offset = space = kernel.range_of(groups)
     sizes = [each and (c_size_t * len(each))(*each) for each in (offset, size, group_size)]
-    prepared = _Prepared(built, space, (c_void_p(built.int_ptr), len(size), *sizes, 0, None, None), [], [], [], [])
+    for_driver = [None, c_void_p(built.int_ptr), len(size), *sizes, 0, None, None]
+    prepared = _Prepared(built, space, for_driver, [], [], [], [], is_inner)
     for position, argument in enumerate(arguments):
         if isinstance(argument, ImageOf):
             argument = argument.buffer
@@ -168,7 +180,7 @@ def _prepare(launch: Launch) -> _Prepared:
         if isinstance(argument, Shifted):
             prepared.derived.append((position, argument.by))
         if isinstance(argument, Counters):
-            prepared.counters.append(position)
+            prepared.counters.append((position, argument))
         if isinstance(argument, BufferParameter | ScalarParameter | Shifted):
             prepared.parameters.append((position, argument.index))
         prepared.template.append(argument)

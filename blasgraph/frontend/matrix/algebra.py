@@ -134,9 +134,9 @@ class Algebra(Sliceable):
 
     def __getitem__(self, key: Any) -> Any:
         """Whole numbers and slices give a view. A vector of indices gives a copy of those rows or columns."""
-        if type(key) is slice:
-            return super().__getitem__(key)
         subject, parts = self._index(key)
+        if type(key) is slice:
+            return subject._slice(parts)
         picked = [axis for axis, part in enumerate(parts) if type(part) is not slice and not is_whole_number(part)]
         if not picked:
             return subject._select(parts)._handed_over()
@@ -188,8 +188,7 @@ class Algebra(Sliceable):
         if not (type(left) is Operand and type(right) is Operand and left.form.shape and right.form.shape):
             raise ValueError("@ needs matrices or vectors; multiply by a scalar with *")
         dtype = promoted(left.form.dtype, right.form.dtype)
-        are_matrices = len(left.form.shape) == len(right.form.shape) == 2
-        if are_matrices and left.parent is right.parent and are_transposes(left, right):
+        if left.parent is right.parent and are_transposes(left, right):
             return self._apply("syrk", (widened(a, left, dtype),), ("full", "N"))
         return self._apply("matmul", (widened(a, left, dtype), widened(b, right, dtype)))._handed_over()
 
@@ -231,7 +230,7 @@ class Algebra(Sliceable):
 
     def _count(self, axis: Any) -> int:
         shape = self._form.shape
-        return math.prod([shape[each] for each in _axes(axis, len(shape))])
+        return math.prod(map(shape.__getitem__, _axes(axis, len(shape))))
 
     def _take(self, indices: Any, axis: int) -> Any:
         """Indices that the host holds are checked now. The step checks any others."""

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, NoReturn, Self, cast
 
 import numpy as np
@@ -14,24 +13,21 @@ from blasgraph.decompose.view import DType
 from blasgraph.frontend.matrix.algebra import OPERATORS, PLAIN_NUMBERS, Algebra, as_argument
 from blasgraph.frontend.matrix.exporting import dlpack_copy, dlpack_device
 from blasgraph.frontend.matrix.indices import is_whole_number
+from blasgraph.frontend.matrix.looks import Look, look_of, new_operator
 from blasgraph.frontend.matrix.op import Op
 from blasgraph.frontend.matrix.with_arrays import is_plain_array, note_silent_download, product_as_array
 from blasgraph.frontend.operands.arrays import as_operand, as_output
 from blasgraph.frontend.operands.conversion import as_ndarray, is_from_pandas
-from blasgraph.frontend.operands.operand import Operand, whole
+from blasgraph.frontend.operands.operand import Operand, is_gram_matrix, whole
 from blasgraph.frontend.operands.precision import rounded_to
 from blasgraph.frontend.operands.sources import ResidentHandle, ResidentResult
 from blasgraph.frontend.operations.flags import scalar
 from blasgraph.frontend.operations.invocation import Invocation, invoke
-from blasgraph.frontend.operations.signatures import precision_of, signature_of
-from blasgraph.frontend.operations.table import OPERATIONS
 from blasgraph.frontend.submitting.binding import BoundOps
 from blasgraph.frontend.submitting.fetch import Fetch
 from blasgraph.frontend.submitting.hand_over import hand_over
-from blasgraph.scheduler.runtime.engine import Engine, Operator, Resident
+from blasgraph.scheduler.runtime.engine import Engine, Resident
 from blasgraph.scheduler.runtime.storage.interface import Storage
-
-_NO_SCALARS: dict[str, complex] = {}
 
 
 def _in_place(operation: str) -> Callable[["Matrix", Any], "Matrix"]:
@@ -69,10 +65,10 @@ class Matrix(Algebra):
 
     __int__, __float__, __complex__ = map(_as_number, (int, float, complex))
 
-    def __init__(self, handle: ResidentHandle, window: Window, form: Form, is_slice: bool = False) -> None:
-        self._handle, self._window, self._form = handle, window, form
-        self._look = form, window.transposed, is_slice
-        """All that tells it from other operands of an operator."""
+    _operand: Operand | None = None
+
+    def __init__(self, handle: ResidentHandle, window: Window, look: Look) -> None:
+        self._handle, self._window, self._look, self._form = handle, window, look, look.form
 
     def __repr__(self) -> str:
         return f"<Matrix, shape {self.shape}, {self.dtype}>"
@@ -143,7 +139,7 @@ class Matrix(Algebra):
         resident, array = self._handle.storage(), np.empty(*self._form) if out is None else out
         target = None if out is None else self._checked_output(out)
         if not isinstance(array, np.ndarray):
-            self._run(invoke("copy", [self._operand], (), target, array))
+            self._run(invoke("copy", [self._as_operand("the matrix")], (), target, array))
         elif array.size:
             engine.run(Fetch(resident, self._window, array, target))
         return array
@@ -205,13 +201,12 @@ class Matrix(Algebra):
         self._handle.free()
 
     def _as_operand(self, name: str) -> Operand:
-        self._handle.engine.check_usable()
-        self._handle.storage()
+        handle = self._handle
+        handle.engine.check_usable()
+        if self._operand is None or handle.resident is None:
+            handle.storage()
+            self._operand = Operand(handle, self._window, self._form, MatrixResult(handle.engine))
         return self._operand
-
-    @cached_property
-    def _operand(self) -> Operand:
-        return Operand(self._handle, self._window, self._form, MatrixResult(self._handle.engine))
 
     def _checked_output(self, out: Any) -> Operand:
         if isinstance(out, Op):
@@ -228,7 +223,9 @@ class Matrix(Algebra):
         return self._handle is other._handle and self._window == other._window and self._form == other._form
 
     def _view(self, window: Window, form: Form) -> Self:
-        return type(self)(self._handle, window, form, self._look[2] or window.rect != self._window.rect)
+        rect, is_transposed = window
+        look = look_of(form, is_transposed, self._look.is_slice or rect != self._window.rect)
+        return type(self)(self._handle, window, look)
 
     def _run(self, invocation: Invocation) -> Any:
         engine = self._handle.engine
@@ -265,10 +262,11 @@ class Matrix(Algebra):
         return self
 
     def _multiply(self, a: Any, b: Any) -> Any:
-        are_alike = type(a) is type(b) and a._form.dtype == b._form.dtype and a._form.dtype.kind in "fc"
-        if are_alike and (a._handle is not b._handle or a._window.transposed == b._window.transposed):
-            return self._apply("matmul", (a, b))._handed_over()
-        return super()._multiply(a, b)
+        if type(a) is not type(b) or (dtype := a._form.dtype) != b._form.dtype or dtype.kind not in "fc":
+            return super()._multiply(a, b)
+        if a._handle is b._handle and is_gram_matrix(a._window, a._form, b._window, b._form):
+            return self._apply("syrk", (a,), ("full", "N"))
+        return self._apply("matmul", (a, b))._handed_over()
 
     def _apply(
         self, name: str, inputs: Sequence[Any], flags: tuple[Hashable, ...] = (), target: "Matrix | None" = None
@@ -276,24 +274,24 @@ class Matrix(Algebra):
         """Put the operation on the tape, with `target` or a new Matrix as its output. Every loop lives in here."""
         engine = self._handle.engine
         key: list[Any] = [name, flags, None if target is None else target._look]
-        matrices, windows, scalars = [], [], _NO_SCALARS
+        matrices, windows, numbers = [], [], []
         for each in inputs:
             if type(each) is Matrix and (handle := each._handle).engine is engine:
                 key.append(each._look)
                 matrices.append(handle.resident or handle.storage())
                 windows.append(each._window)
             elif type(each) in PLAIN_NUMBERS:
-                scalars = {**scalars, OPERATIONS[name].inputs[len(key) - 3]: each}
                 key.append(type(each))
+                numbers.append(each)
             else:
                 return self._apply_to_any(name, inputs, flags, target)
-        operator = engine.tape.operators.get(tuple(key)) or _new_operator(engine, *key)
-        for parameter in scalars:
-            scalars[parameter] = scalar("a scalar", scalars[parameter], operator.precision)
+        operator, names, layout, window, look = engine.tape.operators.get(tuple(key)) or new_operator(engine, *key)
+        scalars: dict[str, complex] = {}
+        for number in numbers:
+            scalars[names[len(scalars)]] = scalar("a scalar", number, operator.precision)
         if target is None:
-            result = operator.signature.results[-1]
-            handle = ResidentHandle(engine, resident := Resident(result.resident))
-            target, holder = Matrix(handle, result.window, result.form), weakref.ref(handle)
+            handle = ResidentHandle(engine, resident := Resident(layout))
+            target, holder = Matrix(handle, window, look), weakref.ref(handle)
         else:
             resident, holder = target._handle.storage(), None
         matrices.append(resident)
@@ -327,17 +325,9 @@ class MatrixResult(ResidentResult):
 
     def make(self, result: Result) -> tuple[Storage, object]:
         resident = self.engine.residents.new(result.resident)
-        return resident, Matrix(ResidentHandle(self.engine, resident), result.window, result.form)
-
-
-def _new_operator(engine: Engine, name: str, flags: tuple[Hashable, ...], target: Any, *inputs: Any) -> Operator:
-    """Each of the arguments is a Matrix's look, or a scalar's type."""
-    operation, out = OPERATIONS[name], target and target[0]
-    kinds = tuple([each if isinstance(each, type) else each[0] for each in inputs])
-    looks = [each for each in (*inputs, target) if isinstance(each, tuple)]
-    slices = tuple([position for position, (_, _, is_slice) in enumerate(looks) if is_slice])
-    signature, precision = signature_of(operation, kinds, out, 1, 0, flags), precision_of(operation, kinds, out)
-    return engine.tape.new_operator((name, flags, target, *inputs), signature, precision, slices)
+        return resident, Matrix(
+            ResidentHandle(self.engine, resident), result.window, look_of(result.form, False, False)
+        )
 
 
 def _is_number(value: Any) -> bool:
@@ -353,4 +343,4 @@ def new_matrix(engine: Engine, form: Form, values: NDArray[Any] | None) -> Matri
     """A Matrix that owns `values`, a C-ordered 2-D array, from now on. Without `values` it is all zeros."""
     engine.check_usable()
     resident = engine.residents.new(Layout(form.matrix_shape, form.dtype, "stored"), values)
-    return Matrix(ResidentHandle(engine, resident), whole(form), form)
+    return Matrix(ResidentHandle(engine, resident), whole(form), look_of(form, False, False))

@@ -111,15 +111,21 @@ def _converted(name: str, value: Any, operand: Operand, dtype: DType) -> Operand
     return as_operand("an operand", widened(Op(operand), operand, dtype))
 
 
+def _all_converted(name: str, inputs: Sequence[Any], operands: list[Operand], target: Operand | None) -> list[Operand]:
+    dtype = precision_of(OPERATIONS[name], tuple(operand.form for operand in operands), target and target.form)
+    return [_converted(*each, dtype) for each in zip(OPERATIONS[name].inputs, inputs, operands, strict=False)]
+
+
 def make_op(
     name: str, inputs: Sequence[Any], out: Any, flags: tuple[Hashable, ...] = (), alpha: object = 1, beta: object = 0
 ) -> Op:
     """The op for a call of a routine on the caller's own objects. `flags` are as the routine's rule takes them."""
     operands = list(map(as_operand, OPERATIONS[name].inputs, inputs))
     target = None if out is None else as_output(out)
-    if any([operand.form.dtype.kind in "bi" for operand in operands]):  # noqa: C419  (faster than a generator)
-        dtype = precision_of(OPERATIONS[name], tuple(operand.form for operand in operands), target and target.form)
-        operands = [_converted(*each, dtype) for each in zip(OPERATIONS[name].inputs, inputs, operands, strict=False)]
+    for operand in operands:
+        if operand.form.dtype.kind in "bi":
+            operands = _all_converted(name, inputs, operands, target)
+            break
     if isinstance(out, Op):
         if out._is_view:
             raise TypeError("out cannot be a view of an op, or come from lazy.array; pass the array or Matrix itself")

@@ -102,8 +102,8 @@ class Sliceable(OperandSource):
             start, stop, step = part.indices(shape[axis])
             if step != 1:
                 raise ValueError(f"a slice must have a step of 1, not {step}")
-            starts[axis], lengths[axis] = start, max(0, stop - start)
-        (down, across), (rows, cols) = (starts[::-1], lengths[::-1]) if is_transposed else (starts, lengths)
-        top, left = whole.top + down, whole.left + across
-        window = Window(Rect(top, top + rows, left, left + cols), is_transposed)
+            starts[axis], lengths[axis] = start, stop - start if stop > start else 0
+        down, across = (1, 0) if is_transposed else (0, 1)
+        top, left = whole.top + starts[down], whole.left + starts[across]
+        window = Window(Rect(top, top + lengths[down], left, left + lengths[across]), is_transposed)
         return self._view(window, Form(tuple(lengths[: len(shape)]), dtype))

@@ -30,9 +30,15 @@ class Operand(NamedTuple):
         return self._replace(form=Form(self.form.matrix_shape, self.form.dtype))
 
 
+def is_gram_matrix(a: Window, a_form: Form, b: Window, b_form: Form) -> bool:
+    """Whether `a @ b`, for two windows on one matrix, is a Gram matrix that has a triangle to save."""
+    are_matrices = len(a_form.shape) == len(b_form.shape) == 2
+    return are_matrices and a.rect == b.rect and a.transposed != b.transposed and a_form.shape[0] > 1
+
+
 def are_transposes(a: Operand, b: Operand) -> bool:
-    """Whether `a @ b` is a Gram matrix that has a triangle to save."""
-    if a.window.rect != b.window.rect or a.window.transposed == b.window.transposed or a.form.matrix_shape[0] < 2:
+    """The same for any two operands."""
+    if not is_gram_matrix(a.window, a.form, b.window, b.form):
         return False
     one, other = a.source, b.source
     if isinstance(one, HostArray) and isinstance(other, HostArray):

@@ -9,10 +9,12 @@ from blasgraph.decompose.step import Scalar, Symbol
 from blasgraph.frontend.operands.operand import Operand
 from blasgraph.frontend.operands.sources import NUMPY_RESULT, NewResult, ResultType
 from blasgraph.frontend.operations.flags import scalar
-from blasgraph.frontend.operations.signatures import precision_of, signature_of
+from blasgraph.frontend.operations.signatures import Kinds, precision_of, signature_of
 from blasgraph.frontend.operations.table import OPERATIONS
 
 _SYMBOLS = {name: Symbol(name) for name in ("alpha", "beta")}
+_ONE, _ZERO = 1, 0
+"""The usual alpha and beta, which need no check."""
 _serial_numbers = count()
 
 
@@ -60,25 +62,29 @@ def invoke(
     flags: tuple[Hashable, ...] = (),
     target: Operand | None = None,
     out: object = None,
-    alpha: object = 1,
-    beta: object = 0,
+    alpha: Any = 1,
+    beta: Any = 0,
 ) -> Invocation:
     """A call of the operation `name` on operands and numbers. `target` is `out` as an operand; else C is new."""
     operation, form = OPERATIONS[name], target and target.form
-    kinds: Any = tuple([each.form if type(each) is Operand else type(each) for each in inputs])
-    dtype = precision_of(operation, kinds, form)
     operands: list[Operand] = []
-    scalars: dict[str, complex] = {}
-    for parameter, each in zip(operation.inputs, inputs, strict=False):
+    kinds: Kinds = ()
+    for each in inputs:
         if type(each) is Operand:
             operands.append(each)
-        else:
-            scalars[parameter] = scalar("a scalar", each, dtype)
-    alpha = _coefficient("alpha", scalar("alpha", alpha, dtype, "alpha" in operation.real_scalars), scalars)
-    beta = _coefficient("beta", scalar("beta", beta, dtype, "beta" in operation.real_scalars), scalars)
+        kinds += (each.form if type(each) is Operand else type(each),)
+    scalars: dict[str, complex] = {}
+    if len(operands) < len(inputs) or alpha is not _ONE or beta is not _ZERO:
+        dtype = precision_of(operation, kinds, form)
+        for parameter, each in zip(operation.inputs, inputs, strict=False):
+            if type(each) is not Operand:
+                scalars[parameter] = scalar("a scalar", each, dtype)
+        alpha = _coefficient("alpha", scalar("alpha", alpha, dtype, "alpha" in operation.real_scalars), scalars)
+        beta = _coefficient("beta", scalar("beta", beta, dtype, "beta" in operation.real_scalars), scalars)
     signature = signature_of(operation, kinds, form, alpha, beta, flags)
-    results = [_new(result, operands) for result in signature.results[: -1 if target else None]]
-    return Invocation(signature, [*operands, *results, target] if target else operands + results, scalars, out)
+    for result in signature.results[: -1 if target else None]:
+        operands.append(_new(result, operands))
+    return Invocation(signature, [*operands, target] if target else operands, scalars, out)
 
 
 def _new(result: Result, inputs: Sequence[Operand]) -> Operand:

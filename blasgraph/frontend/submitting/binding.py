@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from blasgraph.frontend.submitting.aliasing import group_arrays, may_share_memor
 from blasgraph.scheduler.runtime.engine import Binding, Engine, Storages
 from blasgraph.scheduler.runtime.storage.interface import Storage, StridedStorage
 
+_PARENT, _SCALARS, _OPERANDS = map(attrgetter, ("parent", "scalars", "operands"))
+
 
 class BoundOps(Binding):
     """A job as the engine takes it: the program of some ops, with the storages and scalars that it runs on."""
@@ -25,11 +28,11 @@ class BoundOps(Binding):
         """Without an engine the ops can only be planned, and may use any scheduler's matrices."""
         self._engine = engine
         self._is_list = isinstance(wanted, list)
-        self._targets = targets = wanted if isinstance(wanted, list) else [wanted]
-        is_alone = len(targets) == 1 and not any([operand.parent for operand in targets[0].operands])  # noqa: C419
-        self.invocations = targets if is_alone else fold(_reachable(targets), targets)
-        self.scalars = [invocation.scalars for invocation in self.invocations]
-        arrays = self._number_matrices([invocation.operands for invocation in self.invocations])
+        self._targets = self.invocations = targets = wanted if isinstance(wanted, list) else [wanted]
+        if len(targets) != 1 or any(map(_PARENT, targets[0].operands)):
+            self.invocations = fold(_reachable(targets), targets)
+        self.scalars = list(map(_SCALARS, self.invocations))
+        arrays = self._number_matrices(map(_OPERANDS, self.invocations))
         if len(arrays) > 1 and may_share_memory(arrays):
             self._join_arrays(arrays)
 
@@ -43,8 +46,7 @@ class BoundOps(Binding):
         return storages
 
     def finish(self) -> object:
-        results = list(map(self._results, self._targets))
-        return results if self._is_list else results[0]
+        return list(map(self._results, self._targets)) if self._is_list else self._results(self._targets[0])
 
     def __str__(self) -> str:
         return ", ".join(_described(each) for each in self.invocations if each.out is not None)
@@ -78,7 +80,7 @@ class BoundOps(Binding):
             if type(source) is ResidentHandle:
                 if source.engine is not self._engine and self._engine:
                     raise ValueError("a Matrix belongs to another scheduler; move it with scheduler.put(matrix)")
-                source = source.storage()
+                source = source.resident or source.storage()
             elif type(source) is NewResult:
                 layouts.append(self._result_layout(source, len(layouts)))
                 storages.append(None)

@@ -29,9 +29,8 @@ class Fetch(Binding):
             self.program = Program((Request(_INTO_NEW_ARRAY, (0,), (window,)),), (resident.layout,))
         else:
             self.storages = [resident, target := cast(Storage, out.source)]
-            self.program = Program(
-                (Request(_INTO_OUT, (0, 1), (window, out.window)),), (resident.layout, target.layout)
-            )
+            request = Request(_INTO_OUT, (0, 1), (window, out.window))
+            self.program = Program((request,), (resident.layout, target.layout))
 
     def without_offsets(self, most_bytes: int) -> tuple[Program, Moves]:
         """A small matrix is fetched whole, so that a loop over `v[i]` needs one plan."""

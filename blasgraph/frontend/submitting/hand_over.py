@@ -1,13 +1,14 @@
 """Hands ops to an engine, with the caller's events that they must wait for."""
 
 from collections.abc import Callable, Iterable, Sequence
+from types import NoneType
 from typing import TypeVar
 
 import numpy as np
 import pyopencl as cl
 
 from blasgraph.frontend.operands.arrays import PyOpenCLResult
-from blasgraph.frontend.operands.sources import AbsentMatrix
+from blasgraph.frontend.operands.sources import AbsentMatrix, ResidentHandle
 from blasgraph.frontend.operands.tensors.libraries import note_write
 from blasgraph.frontend.submitting.binding import BoundOps
 from blasgraph.scheduler.runtime.storage.cuda_array import CudaArray
@@ -17,6 +18,7 @@ from blasgraph.scheduler.runtime.storage.device_array import DeviceArray
 Outcome = TypeVar("Outcome")
 
 _WITH_STREAMS = {CudaArray, Dataset}
+_NO_TENSORS = {NoneType, np.ndarray}
 
 
 def hand_over(
@@ -29,7 +31,7 @@ def hand_over(
         for operand in invocation.operands:
             if type(operand.source) in _WITH_STREAMS:
                 operand.source.follow_caller()  # type: ignore[union-attr]
-        if invocation.has_out and type(invocation.out) is not np.ndarray:
+        if type(invocation.out) not in _NO_TENSORS and type(invocation.operands[-1].source) is not ResidentHandle:
             note_write(invocation.out)
     outcome = to(binding, _gates(binding, wait_for) if wait_for is not None or binding.has_device_arrays else ())
     for invocation in binding.invocations:

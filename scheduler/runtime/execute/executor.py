@@ -61,6 +61,7 @@ class Execution:
     ) -> None:
         self.prepared, self.values, self._resources, self._advance = prepared, values, resources, advance
         self._queues = prepared.queues if timed else prepared.untimed_queues
+        self.is_timed = self._queues is prepared.queues
         self.status = CommandStatus(prepared)
         self.transfers: Transfers | None = None
         self._threads = None if prepared.is_small else JobThreads(self.status)
@@ -119,10 +120,6 @@ class Execution:
         except cl.Error:
             return False
 
-    @property
-    def is_timed(self) -> bool:
-        return self._queues is self.prepared.queues
-
     def drain(self) -> None:
         """Wait until no queue is doing anything more for the job. That brings to light commands that failed."""
         status, devices = self.status, self.prepared.devices
@@ -132,8 +129,9 @@ class Execution:
             for queue in *queues, *(self.transfers.on_device.values() if self.transfers else ()):
                 with suppress(cl.Error):
                     queue.finish()
-        for index in range(len(status.events)):
-            status.await_events(index)
+        for index, events in enumerate(status.events):
+            if events:
+                status.await_events(index)
 
     def await_success(self) -> None:
         """The real wait for a job that `has_succeeded`."""
@@ -177,26 +175,26 @@ class Execution:
     def _launch(self, indices: list[int]) -> None:
         """A loop of operators spends its time here. On one queue there are no wait lists, and nobody to wake."""
         prepared, status, queues, values, index = self.prepared, self.status, self._queues, self.values, 0
-        enqueuers, commands, has_one_queue = prepared.enqueuers, prepared.commands, prepared.is_on_one_queue
-        watched, is_timed = prepared.watched, self.is_timed
+        enqueuers, devices, has_one_queue = prepared.enqueuers, prepared.device_of, prepared.is_on_one_queue
+        watched, is_timed, advance = prepared.watched, self.is_timed, self._advance
         try:
             for index in indices:
                 if status.errors:
                     return
-                command, enqueue = commands[index], enqueuers[index] or prepared.prepare(index)
-                device, wait_for = prepared.devices[command.device], None if has_one_queue else status.wait_list(index)
+                enqueue = enqueuers[index] or prepared.prepare(index)
+                wait_for = None if has_one_queue else status.wait_list(index)
                 if not (wait_for or is_timed or index in watched):
                     wait_for = UNWATCHED
                 status.started[index] = perf_counter()
-                status.events[index] = perform("launch", device, enqueue, queues[index], values, wait_for)
+                status.events[index] = perform("launch", devices[index], enqueue, queues[index], values, wait_for)
                 if has_one_queue:
                     status.issued[index] = True
                 else:
                     if index in watched:  # other queues are about to wait for it
                         queues[index].flush()
                     status.mark_issued(index)
-                if self._advance and isinstance(command, Compute):
-                    self._advance(prepared.schedule.graph.steps[command.node].flops)
+                if advance and isinstance(command := prepared.commands[index], Compute):
+                    advance(prepared.schedule.graph.steps[command.node].flops)
         except BaseException as error:
             status.fail(index, error)
 

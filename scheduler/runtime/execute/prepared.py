@@ -65,6 +65,7 @@ class PreparedCommands:
         self.reports = self.parameters.reports or None
         self.enqueuers: list[Enqueue | None] = [None] * len(commands)
         """The function that enqueues each command. It is made when first needed, so that a large job starts early."""
+        self.device_of = [devices[command.device] for command in commands]
         self.used_devices = sorted({command.device for command in commands})
         self.has_transfers = any(isinstance(command, Transfer) for command in commands)
         self.uses_storages = self.has_transfers or bool(command_list.borrowed)

@@ -31,20 +31,22 @@ class Attempt:
     def __init__(self, job: Submission, resources: Resources) -> None:
         self.job, self._resources = job, resources
         self._storages = storages = job.binding.with_new_results()
-        self._residents: list[Resident] = []
-        self._tiles: list[cl.Buffer] = []
-        self._arrangement: list[object] = []
+        residents: list[Resident] = []
+        tiles: list[cl.Buffer] = []
+        arrangement: list[object] = []
         for matrix, rects, _, _ in job.plan.uses.residents:
             resident: Resident = storages[matrix]  # type: ignore[assignment]
-            self._residents.append(resident)
-            self._arrangement.append(resident.blank)
+            residents.append(resident)
+            arrangement.append(resident.blank)
             for device in job.devices:
-                near = resident.tiles[device].near(rects)
-                self._arrangement += near
-                self._tiles += near.values()
+                if (own := resident.tiles[device]).buffers:
+                    for holding, buffer in own.near(rects).items():
+                        arrangement.append(holding)
+                        tiles.append(buffer)
+        self._residents, self._tiles, self._arrangement = residents, tiles, arrangement
         self.variant: Variant | None = None
-        for arrangement, variant in job.plan.variants:
-            if arrangement == self._arrangement:
+        for known, variant in job.plan.variants:
+            if known == arrangement:
                 self.variant = variant if self._fits(variant) else None
                 break
 
@@ -87,23 +89,23 @@ class Attempt:
         for position, holding in variant.removed:
             residents[position].remove_tile(holding)
         for device, numbers in variant.spare.items():
-            self._resources.pools[device].give_back([values[number] for number in numbers])
+            self._resources.pools[device].give_back(map(values.__getitem__, numbers))
         plan = self.job.plan
-        for resident, use in zip(residents, plan.uses.residents, strict=False):
-            for rect in use.written:
-                resident.note_computed(rect)
-            if use.matrix in plan.shares:
-                resident.note_shares(plan.shares[use.matrix])
+        for position, (matrix, _, _, written) in enumerate(plan.uses.residents):
+            for rect in written:
+                residents[position].note_computed(rect)
+            if matrix in plan.shares:
+                residents[position].note_shares(plan.shares[matrix])
 
     def finish(self) -> None:
         """Give the job its result and its measurements. Call this once its commands have succeeded."""
         job = self.job
         if job.record:
             job.record.note_matrices(self._storages)
-        if job.future or job.record:
+        if is_traced := job.is_traceable and (job.future or job.record):
             job.timestamps = Timestamps(self.execution)
         if reports := self.execution.prepared.reports:
-            if job.future or job.record:
+            if is_traced:
                 job.residue_flops = reports.accepted_flops(self._resources.devices, self.execution.values)
             reports.give_back(self._resources.devices, self.execution.values)
         job.result = job.binding.finish()

@@ -270,7 +270,8 @@ class Dispatcher:
         with self._lock:
             for _ in range(finished):
                 self._settle(in_flight.remove_oldest().job)
-            self._hand_over(self._turns.admit([device]))
+            if self._turns.waiting:
+                self._hand_over(self._turns.admit([device]))
             in_flight.is_watched = False
             return self._collect_chores()
 
@@ -326,8 +327,8 @@ class Dispatcher:
         if self._sleepers:
             self._changed.notify_all()
         for device, in_flight in enumerate(self._turns.in_flight):
-            is_awaited = in_flight.traceable or self._turns.waiting or self._sleepers
-            if in_flight.attempts and is_awaited and not in_flight.is_watched:
+            is_unwatched = in_flight.attempts and not in_flight.is_watched
+            if is_unwatched and (in_flight.traceable or self._turns.waiting or self._sleepers):
                 in_flight.is_watched = True
                 self._chores.append(partial(self._watch, device))
         chores = self._callbacks + self._chores

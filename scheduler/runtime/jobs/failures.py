@@ -60,10 +60,13 @@ class Failures:
             raise job.inherit(next(iter(parts.values())), "a Matrix has no values until you assign to it")
 
     def check_arrays(self, job: Submission) -> None:
-        """Raise if the job reads an array that a failure has left undefined."""
+        """Raise if the job reads an array that a failure has left undefined, or whose storage refuses."""
         if self._spoilt and (spoilt := self._spoilt_for(memory_uses(job), job.number)):
             job.spoilt_by = spoilt.writer
             raise job.inherit(spoilt.failure, "an operand is undefined")
+        for matrix, rect, reads, _ in job.plan.uses.arrays:
+            if reads and (storage := job.storages[matrix]):
+                storage.check_values(rect)
 
     def are_intact(self, uses: Iterable[MemoryUse]) -> bool:
         return not self._spoilt or not self._spoilt_for(uses, next(job_numbers))
@@ -83,7 +86,8 @@ class Failures:
             self.note_seen(job)
 
     def note_success(self, job: Submission) -> None:
-        self._note_unwritten(job)
+        if job.unwritten:
+            self._note_unwritten(job)
         if self._spoilt:
             with self._lock:
                 for extent in _callers_outputs(job):

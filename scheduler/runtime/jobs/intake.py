@@ -44,6 +44,7 @@ class Intake:
                 job.plan = self.plans.get(binding.program, binding.scalars, only=device)
         if self.recorder.open:
             job.record = JobRecord(job.scalars, called, planned=time.perf_counter(), was_awaited=is_blocking)
+            job.is_traceable = True
             self.recorder.add(job.record)
         return job
 

@@ -85,7 +85,7 @@ class Job(Future[Any]):
             call()
 
     def _await(self, timeout: float | None) -> None:
-        self._tape.flush()
+        self._tape.flush_to_wait()
         self._submission.note_awaited()
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while not self.done() and (left := deadline - time.monotonic()) > 0:

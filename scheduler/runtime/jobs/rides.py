@@ -35,6 +35,7 @@ def can_ride(plan: CachedPlan) -> bool:
 class Ride(Binding):
     """A segment, and a call at its end."""
 
+    without_call: Segment
     has_arrived = False
     """Whether the call has run, and has given `result`."""
     result: object = None

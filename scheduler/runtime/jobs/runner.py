@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -34,6 +35,7 @@ Outcome = Literal["ended", "queue again"] | Attempt
 """How a turn ended. An attempt is returned if the job is still in flight."""
 
 _SHRINKINGS = 4
+_LOST = attrgetter("lost")
 
 
 class Runner:
@@ -69,7 +71,7 @@ class Runner:
             job.late_fault = None
             return self._recover(job, fault, {}, job.plan.schedule.least_memory)
         job.raise_if_doomed()
-        if job.missing or any([storage.lost for storage in job.storages if type(storage) is Resident]):  # noqa: C419
+        if job.missing or any(map(_LOST, filter(None, job.storages))):
             if job.mode:  # a job in flight must not mend lost parts, since that could not be undone
                 return _in_mode(job, RunMode.ALONE)
             if segment := job.binding.without_call:
@@ -86,10 +88,8 @@ class Runner:
             self._failures.check_residents(job, lost)
             if job.moves:
                 job.replan(self._plans.get(job.binding.program, job.scalars))
-        self._failures.check_arrays(job)
-        for matrix, rect, reads, _ in job.plan.uses.arrays:
-            if reads and (storage := job.storages[matrix]):
-                storage.check_values(rect)
+        if job.plan.uses.arrays:
+            self._failures.check_arrays(job)
         if self._devices.retired and self._devices.retired.intersection(job.plan.team):
             return _in_mode(job, RunMode.ALONE) if job.mode else self._plan_again(job)
         if job.plan.feigns_alignment:
@@ -120,7 +120,7 @@ class Runner:
             execution.flush()
         if errors or not follows:
             execution.drain()
-            if found := execution.failed_check():
+            if variant.prepared.reports and (found := execution.failed_check()):
                 if segment := job.binding.without_call:  # only the call has checks, so the segment's results stand
                     job.binding = segment
                 else:

@@ -52,6 +52,8 @@ class Submission:
     callbacks: Sequence[Callable[[], object]] = ()
     record: JobRecord | None = None
     """Set if the job was submitted during a recording."""
+    is_traceable = False
+    """Whether somebody may ask for its trace, or wait for it without the dispatcher's knowledge."""
 
     waiting_for = 0
     """How many earlier jobs it must still follow."""
@@ -111,11 +113,6 @@ class Submission:
         return not self.is_blocking and self._future is None
 
     @property
-    def is_traceable(self) -> bool:
-        """Whether somebody may ask for its trace, or wait for it without the dispatcher's knowledge."""
-        return self._future is not None or self.record is not None
-
-    @property
     def uses(self) -> Uses:
         """Its plan's, unless that leaves out where its slices lie."""
         if not self.moves:
@@ -137,7 +134,7 @@ class Submission:
         return [access for access in self.plan.uses.arrays if access.writes]
 
     def report_to(self, future: Future[Any]) -> None:
-        self._future = weakref.ref(future)
+        self._future, self.is_traceable = weakref.ref(future), True
 
     def devices_needed(self) -> Sequence[int]:
         """The devices that run its steps, and those with tiles that it must fetch or invalidate."""
@@ -150,7 +147,7 @@ class Submission:
         return sorted(needed)
 
     def begin_turn(self) -> None:
-        if not self.started and (future := self.future) and not future.done():
+        if self._future and not self.started and (future := self._future()) and not future.done():
             future.set_running_or_notify_cancel()
         self.started = self.has_turn = True
         if self.record:

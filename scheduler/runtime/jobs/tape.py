@@ -12,6 +12,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Hashable
+from typing import Any
 
 from blasgraph.decompose.program import Signature
 from blasgraph.decompose.view import DType
@@ -39,7 +40,6 @@ _LONG_SECONDS = 150e-6
 """Work that takes the devices this long outlasts the host's time for another job."""
 
 _MOST_SEGMENTS_QUEUED = 32
-_MOST_OPERATORS = 4096
 
 
 class Tape:
@@ -50,12 +50,12 @@ class Tape:
         self._fullness = 0.0
         self._devices_are_busy = False
         """Whether a long operator was recorded since the caller last waited."""
-        self.operators: dict[Hashable, Operator] = {}
-        """By whatever the front end knows them by."""
+        self.operators: dict[Hashable, Any] = {}
+        """Here the front end keeps its operators, so that closing the tape takes them away."""
         self._patterns = Patterns()
         self._queued: deque[Submission] = deque()
 
-    def new_operator(self, key: Hashable, signature: Signature, precision: DType, slices: tuple[int, ...]) -> Operator:
+    def new_operator(self, signature: Signature, precision: DType, slices: tuple[int, ...]) -> Operator:
         """An operator that fills a segment by itself starts at once, and raises at once if it cannot be planned.
 
         So does one that may fail on its data, since a job that fails loses all its results.
@@ -65,20 +65,17 @@ class Tape:
         may_fail = any(step.kind.checks for step in signature.equations)
         share = max(max(1, steps) / _STEPS, seconds / _SECONDS, memory / _SHARE_OF_MEMORY, may_fail)
         is_long = share >= 1 or (seconds >= _LONG_SECONDS and _is_product(signature))
-        if len(self.operators) >= _MOST_OPERATORS:
-            self.operators.clear()
-        operator = Operator(signature, precision, slices, min(share, math.ceil(_OVERFULL)), is_long)
-        self.operators[key] = operator
-        return operator
+        return Operator(signature, precision, slices, min(share, math.ceil(_OVERFULL)), is_long)
 
     def record(self, entry: Entry) -> None:
         operator = entry[0]
-        if (operator.share >= 1 or self._fullness >= 1) and self._cuts_before(operator):
+        share = operator.share
+        if (share >= 1.0 or self._fullness >= 1.0) and self._cuts_before(operator):
             self._cut()
         with self._lock:
-            self._fullness += operator.share
+            self._fullness += share
             self._entries.append(entry)
-        if operator.is_long and (operator.share >= 1 or not self._devices_are_busy):
+        if operator.is_long and (share >= 1.0 or not self._devices_are_busy):
             self._devices_are_busy = True  # they work on it while the next operators are recorded
             self._cut()
 

@@ -1,6 +1,7 @@
 """Device buffers, reused from job to job because drivers take milliseconds to allocate or free a large one."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic
@@ -22,6 +23,8 @@ _MUCH_IDLE_MEMORY = 1 / 32
 _FEWEST_JOBS_KEPT, _FEWEST_SECONDS_KEPT = 4, 2.0
 """Even then, both must have passed. So a loop finds the buffers of its last pass, or is too slow to miss them."""
 
+_SIZE = cl.mem_info.SIZE
+
 _Idle = tuple[Any, int, float]
 """A `cl.Buffer` or a `SharedTile`, and since which job and what time it has been idle."""
 
@@ -32,7 +35,7 @@ class BufferPool:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._lock = threading.Lock()
-        self._idle: dict[tuple[int, type], list[_Idle]] = {}
+        self._idle: defaultdict[tuple[int, type], list[_Idle]] = defaultdict(list)
         """By size and type, the oldest first."""
         self._lent_tiles: dict[int, SharedTile] = {}
         """By the handles of their buffers."""
@@ -51,14 +54,15 @@ class BufferPool:
         return self._lent_tiles.get(buffer.int_ptr)
 
     def give_back(self, buffers: Iterable[cl.Buffer]) -> None:
-        now = monotonic()
+        job, now, idle, total = self._job, monotonic(), self._idle, 0
         with self._lock:
             for buffer in buffers:
                 tile = self._lent_tiles.pop(buffer.int_ptr, None) if self._lent_tiles else None
-                nbytes, kind = (tile.nbytes, SharedTile) if tile else (buffer.size, cl.Buffer)
-                self._idle.setdefault((nbytes, kind), []).append((tile or buffer, self._job, now))
-                self.idle_bytes += nbytes
-                self.lent_bytes -= nbytes
+                nbytes = tile.nbytes if tile else buffer.get_info(_SIZE)
+                idle[nbytes, SharedTile if tile else cl.Buffer].append((tile or buffer, job, now))
+                total += nbytes
+            self.idle_bytes += total
+            self.lent_bytes -= total
 
     def write_off(self, nbytes: int) -> None:
         """Note that lent buffers of this size in all have gone straight back to the driver."""

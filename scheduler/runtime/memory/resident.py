@@ -1,8 +1,7 @@
 """The storage behind a `Matrix`: tiles on the devices, and a host array for what is not there."""
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -66,8 +65,6 @@ class Resident(Storage):
 
     blank = True
     """The host array is all zeros, and may not have been made yet."""
-    lost: Mapping[Rect, Failure] = MappingProxyType({})
-    """The parts whose values were lost when a device or a job failed."""
     tiles: Sequence[DeviceTiles] = ()
     nbytes: list[int]
     """The size of its buffers on each device."""
@@ -80,7 +77,8 @@ class Resident(Storage):
     def open(self, array: Array | None, devices: int) -> None:
         """Without an array it is all zeros."""
         self._space, self._array, self.blank = object(), array, array is None
-        self.tiles, self.nbytes = [DeviceTiles() for _ in range(devices)], [0] * devices
+        self.nbytes = [0] * devices
+        self.tiles = [DeviceTiles()] if devices == 1 else [DeviceTiles() for _ in range(devices)]
 
     @property
     def array(self) -> Array:
@@ -119,12 +117,13 @@ class Resident(Storage):
         return [device for device, tiles in enumerate(self.tiles) if tiles.dirty_tiles or (writing and tiles.buffers)]
 
     def add_tile(self, holding: Holding, buffer: cl.Buffer) -> None:
-        tiles = self.tiles[holding.device]
-        if holding in tiles.buffers:  # it has moved to another buffer
+        device = holding.device
+        tiles = self.tiles[device]
+        if tiles.buffers and holding in tiles.buffers:  # it has moved to another buffer
             tiles.buffers[holding] = buffer
         else:
             tiles.add(holding, buffer)
-            self.nbytes[holding.device] += holding.nbytes
+            self.nbytes[device] += holding.nbytes
 
     def remove_tile(self, holding: Holding) -> cl.Buffer:
         self.nbytes[holding.device] -= holding.nbytes

@@ -5,11 +5,24 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 
+import pyopencl as cl
+
 from blasgraph.decompose.program import Layout
 from blasgraph.scheduler.errors import Failure
 from blasgraph.scheduler.runtime.memory.pool import BufferPool
 from blasgraph.scheduler.runtime.memory.resident import DeviceTiles, Resident
 from blasgraph.scheduler.runtime.storage.interface import Array
+
+
+class _Remains(weakref.ref[Resident]):
+    """A reference to a matrix, with what must be known of it once it has died."""
+
+    __slots__ = "nbytes", "size", "tiles"
+
+    size: int
+    nbytes: list[int]
+    tiles: Sequence[DeviceTiles] | None
+    """None if their buffers are not to be recycled."""
 
 
 class Residents:
@@ -23,9 +36,8 @@ class Residents:
         self._pools, self._counting = pools, threading.Lock()
         self.nbytes = 0
         """What all the matrices would take on a device."""
-        self._remains: dict[weakref.ref[Resident], tuple[list[int], Sequence[DeviceTiles] | None]] = {}
-        self._sizes: dict[weakref.ref[Resident], int] = {}
-        self._dead: deque[weakref.ref[Resident]] = deque()
+        self._remains: dict[weakref.ref[Resident], _Remains] = {}
+        self._dead: deque[_Remains] = deque()
 
     def new(self, layout: Layout, array: Array | None = None) -> Resident:
         resident = Resident(layout)
@@ -36,34 +48,39 @@ class Residents:
     def adopt(self, resident: Resident, array: Array | None = None) -> None:
         if not resident.tiles:
             resident.open(array, len(self._pools))
-            reference, (rows, cols) = weakref.ref(resident, self._dead.append), resident.layout.shape
-            self._remains[reference] = resident.nbytes, resident.tiles
-            self._sizes[reference] = size = rows * cols * resident.layout.dtype.itemsize
+            remains, layout = _Remains(resident, self._dead.append), resident.layout
+            remains.size = layout.shape[0] * layout.shape[1] * layout.dtype.itemsize
+            remains.nbytes, remains.tiles = resident.nbytes, resident.tiles
+            self._remains[remains] = remains
             with self._counting:
-                self.nbytes += size
+                self.nbytes += remains.size
 
     def living(self) -> list[Resident]:
         return [resident for reference in list(self._remains) if (resident := reference())]
 
     def do_not_recycle(self, resident: Resident) -> None:
         """Its buffers will go back to the driver as soon as it dies. A finalizer may call this."""
-        if (reference := weakref.ref(resident)) in self._remains:
-            self._remains[reference] = resident.nbytes, None
+        if remains := self._remains.get(weakref.ref(resident)):
+            remains.tiles = None
 
     def collect(self) -> None:
-        while self._dead:
-            try:
-                reference = self._dead.popleft()
-            except IndexError:  # another thread was quicker
-                return
-            sizes, tiles = self._remains.pop(reference)
-            with self._counting:
-                self.nbytes -= self._sizes.pop(reference)
-            for device, (pool, nbytes) in enumerate(zip(self._pools, sizes, strict=True)):
-                if nbytes and tiles:
-                    pool.give_back(tiles[device].buffers.values())
-                elif nbytes:
-                    pool.write_off(nbytes)
+        if not self._dead:
+            return
+        dead = []
+        with self._counting:
+            while self._dead:
+                dead.append(remains := self._dead.popleft())
+                del self._remains[remains]
+                self.nbytes -= remains.size
+        for device, pool in enumerate(self._pools):
+            buffers: list[cl.Buffer] = []
+            for remains in dead:
+                if remains.tiles:
+                    buffers += remains.tiles[device].buffers.values()
+                elif remains.nbytes[device]:
+                    pool.write_off(remains.nbytes[device])
+            if buffers:
+                pool.give_back(buffers)
 
     def lose_device(self, device: int, failure: Failure) -> None:
         for resident in self.living():

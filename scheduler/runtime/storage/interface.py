@@ -2,7 +2,8 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.rect import Rect
+from blasgraph.scheduler.errors import Failure
 from blasgraph.scheduler.runtime.devices.cuda.copies import CudaRect
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.storage.copies import Rows
@@ -54,6 +56,8 @@ class Storage(ABC):
     writable: bool = True
     exclusive_extent: Extent | None = None
     """Set if two jobs must not use it while one writes, not even in different parts. They then share this extent."""
+    lost: Mapping[Rect, Failure] = MappingProxyType({})
+    """The parts whose values were lost when a device or a job failed. Only a resident matrix keeps track of them."""
     may_lie_elsewhere = False
     """False if `other_extents` is certain to be empty. That can take a system call to find."""
 
