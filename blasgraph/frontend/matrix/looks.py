@@ -25,6 +25,10 @@ class Look:
 look_of = lru_cache(_REMEMBERED)(Look)
 
 
+def whole_look(form: Form) -> Look:
+    return look_of(form, False, False)
+
+
 class KnownOperator(NamedTuple):
     operator: Operator
     scalars: list[str]
@@ -46,7 +50,7 @@ def new_operator(
     slices = tuple([position for position, look in enumerate(looks) if look.is_slice])
     operator, result = engine.tape.new_operator(signature, precision, slices), signature.results[-1]
     scalars = [parameter for parameter, each in zip(operation.inputs, inputs, strict=False) if isinstance(each, type)]
-    known = KnownOperator(operator, scalars, result.resident, result.window, look_of(result.form, False, False))
+    known = KnownOperator(operator, scalars, result.resident, result.window, whole_look(result.form))
     if len(engine.tape.operators) >= _REMEMBERED:
         engine.tape.operators.clear()
     engine.tape.operators[name, flags, target, *inputs] = known

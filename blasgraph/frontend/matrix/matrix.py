@@ -13,7 +13,7 @@ from blasgraph.decompose.view import DType
 from blasgraph.frontend.matrix.algebra import OPERATORS, PLAIN_NUMBERS, Algebra, as_argument
 from blasgraph.frontend.matrix.exporting import dlpack_copy, dlpack_device
 from blasgraph.frontend.matrix.indices import is_whole_number
-from blasgraph.frontend.matrix.looks import Look, look_of, new_operator
+from blasgraph.frontend.matrix.looks import Look, look_of, new_operator, whole_look
 from blasgraph.frontend.matrix.op import Op
 from blasgraph.frontend.matrix.with_arrays import is_plain_array, note_silent_download, product_as_array
 from blasgraph.frontend.operands.arrays import as_operand, as_output
@@ -325,9 +325,7 @@ class MatrixResult(ResidentResult):
 
     def make(self, result: Result) -> tuple[Storage, object]:
         resident = self.engine.residents.new(result.resident)
-        return resident, Matrix(
-            ResidentHandle(self.engine, resident), result.window, look_of(result.form, False, False)
-        )
+        return resident, Matrix(ResidentHandle(self.engine, resident), result.window, whole_look(result.form))
 
 
 def _is_number(value: Any) -> bool:
@@ -343,4 +341,4 @@ def new_matrix(engine: Engine, form: Form, values: NDArray[Any] | None) -> Matri
     """A Matrix that owns `values`, a C-ordered 2-D array, from now on. Without `values` it is all zeros."""
     engine.check_usable()
     resident = engine.residents.new(Layout(form.matrix_shape, form.dtype, "stored"), values)
-    return Matrix(ResidentHandle(engine, resident), whole(form), look_of(form, False, False))
+    return Matrix(ResidentHandle(engine, resident), whole(form), whole_look(form))

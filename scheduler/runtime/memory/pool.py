@@ -23,8 +23,6 @@ _MUCH_IDLE_MEMORY = 1 / 32
 _FEWEST_JOBS_KEPT, _FEWEST_SECONDS_KEPT = 4, 2.0
 """Even then, both must have passed. So a loop finds the buffers of its last pass, or is too slow to miss them."""
 
-_SIZE = cl.mem_info.SIZE
-
 _Idle = tuple[Any, int, float]
 """A `cl.Buffer` or a `SharedTile`, and since which job and what time it has been idle."""
 
@@ -58,7 +56,7 @@ class BufferPool:
         with self._lock:
             for buffer in buffers:
                 tile = self._lent_tiles.pop(buffer.int_ptr, None) if self._lent_tiles else None
-                nbytes = tile.nbytes if tile else buffer.get_info(_SIZE)
+                nbytes = tile.nbytes if tile else buffer.size
                 idle[nbytes, SharedTile if tile else cl.Buffer].append((tile or buffer, job, now))
                 total += nbytes
             self.idle_bytes += total
