@@ -116,6 +116,8 @@ class Footprint:
         packed = self.packs(m, n, k, mirrored, uses)
         if self.reduces(m, n) and not packed and not mirrored:
             return self.reductions.product_scratch_bytes(m * n, k)
+        if not self.grids.could_slice(k):
+            return 0
         return self.product_grid(m, n, k, triangle, packed, True, mirrored).scratch_bytes(m * n * self.itemsize)
 
     def update_scratch(self, m: int, n: int, k: int) -> int:

@@ -62,6 +62,9 @@ class Grids:
         """Two tiles of complex128 at 32 a side would exceed the 32 KiB of local memory that every device has."""
         return 16 if self.itemsize == 16 else 32
 
+    def could_slice(self, k: int) -> bool:
+        return k >= 2 * _SHORTEST_JOINED_SLICE
+
     def tiles_across(self, tiling: Tiling, n: int) -> int:
         return ceil_div(n * self.parts, tiling.cols)
 
@@ -129,7 +132,10 @@ class Grids:
                 continue  # no cut could make it the fastest, and trying them takes longer than a small product
             shortest = _SHORTEST_JOINED_SLICE if is_thin or tiles < units else _SHORTEST_EVENING_SLICE
             most_slices = k // shortest if may_slice else 1
-            for count in {1, *(max(1, min(most_slices, each * units // tiles)) for each in _GROUPS_FOR_EACH_UNIT)}:
+            counts = {1}
+            for each in _GROUPS_FOR_EACH_UNIT if most_slices > 1 else ():
+                counts.add(max(1, min(most_slices, each * units // tiles)))
+            for count in counts:
                 depth = round_up(ceil_div(k, count), tiling.depth // self.parts)
                 slices = ceil_div(k, depth)
                 cycles = rated.cycles(members * tiles, slices, depth * self.parts, nbytes, units)

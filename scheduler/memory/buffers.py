@@ -179,6 +179,12 @@ class DeviceMemory:
         )
         self._idle[buffer.nbytes, buffer.draining][buffer] = None
 
+    def close(self) -> None:
+        """Break the cycles of references, which would leave all of a job's lowering to the garbage collector."""
+        del self._residents_fit
+        for buffer in self._by_age:
+            buffer.evict = buffer.is_sole_copy = None
+
     def _rounded(self, nbytes: int) -> int:
         rounded = nbytes + -nbytes % (1 << max(0, nbytes.bit_length() - _SIZE_BITS))
         return rounded if rounded <= min(nbytes + self._slack, self.target.largest_buffer) else nbytes

@@ -107,6 +107,8 @@ class _Lowering:
             elif directory.layout.location != "temporary":
                 directory.vacate()
         ledger, peaks = self._ledger, [memory.peak for memory in self._memories]
+        for memory in self._memories:
+            memory.close()
         return CommandList(self._commands, ledger.buffers, ledger.borrowed, ledger.allocations, peaks, kept)
 
     @cached_property

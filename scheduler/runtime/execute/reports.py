@@ -64,23 +64,27 @@ class Reports:
         """The flops that passed the guard, or needed none, by node."""
         return self._unguarded | {
             node: GEMM.flops((multiply_adds, 1, 1), self._steps[node].precision)
-            for node, topic, multiply_adds in self._read(devices, values)
+            for node, topic, multiply_adds in self._read(devices, values, are_idle=False)
             if topic == _ACCEPTED
         }
 
     def first_error(self, devices: Sequence[Device], values: Sequence[cl.Buffer]) -> Exception | None:
-        """Nodes are in program order, and one step's failure spoils those after it."""
-        for node, topic, number in sorted(self._read(devices, values)):
+        """Nodes are in program order, and one step's failure spoils those after it. The devices must be idle."""
+        for node, topic, number in sorted(self._read(devices, values, are_idle=True)):
             if number and topic != _ACCEPTED:
                 return self._steps[node].kind.checks[topic](self._steps[node], number)
         return None
 
-    def _read(self, devices: Sequence[Device], values: Sequence[cl.Buffer]) -> Iterator[tuple[int, int, int]]:
-        """The node, the topic and the number of each report."""
+    def _read(
+        self, devices: Sequence[Device], values: Sequence[cl.Buffer], *, are_idle: bool
+    ) -> Iterator[tuple[int, int, int]]:
+        """The node, the topic and the number of each report. The untimed queue is quicker, if no kernel is in it."""
         for (device, places), buffer in zip(self._places.items(), values[self._first :], strict=True):
             numbers = np.empty(len(places), np.int64)
-            cl.enqueue_copy(devices[device].queues["download"], numbers, buffer)
-            yield from ((node, topic, int(numbers[place])) for (node, topic), place in places.items())
+            queue = devices[device].untimed_queue if are_idle else devices[device].queues["download"]
+            cl.enqueue_copy(queue, numbers, buffer)
+            for (node, topic), number in zip(places, numbers.tolist(), strict=True):
+                yield node, topic, number
 
     def _nbytes(self, device: int) -> int:
         """A power of two, so that other jobs can use the buffer."""
