@@ -21,7 +21,7 @@ from blasgraph.moduli import fewest_moduli
 
 _PRODUCT_TAIL = struct.Struct("2qi4x")  # of the `Product` of residue_blocks.cl
 _ROWS_MEASURED_TOGETHER = 16
-_REBUILDING_GROUPS_IN_BLOCK = 8
+_REALS_REBUILT_TOGETHER = 4
 
 
 class Factor(NamedTuple):
@@ -42,6 +42,8 @@ class ResidueFamily:
         self.footprint = ResidueFootprint(self.native.footprint, compiler.dtype)
         self._dtype, self._items = compiler.dtype, recipe.items
         self._multiply_groups = form.groups_for_each_unit * compiler.device.max_compute_units
+        reals_in_block = BLOCK_ROWS * BLOCK_COLS * self.native.footprint.parts
+        self._rebuilding_groups = reals_in_block // (_REALS_REBUILT_TOGETHER * recipe.items)
 
         blocks = {"BLOCK_ROWS": BLOCK_ROWS, "BLOCK_COLS": BLOCK_COLS}
         elementwise = Elementwise(compiler, recipe.items)
@@ -52,7 +54,6 @@ class ResidueFamily:
             **layout_defines(self.native.footprint),
             **table_defines(compiler.dtype),
             **form.defines(compiler.device),
-            "GROUPS_IN_BLOCK": _REBUILDING_GROUPS_IN_BLOCK,
             "USES_DOUBLE": 1,
         }
 
@@ -105,7 +106,7 @@ class ResidueFamily:
                 Launch(self._judge_each, (blocks, 1), product),
                 Launch(self._list_accepted, (1, 1), (*product, *report.next_arguments())),
                 Launch(self._multiply, (self._multiply_groups, 1), (*product, 1)),
-                Launch(self._rebuild, (blocks * _REBUILDING_GROUPS_IN_BLOCK, 1), (*product, *result)),
+                Launch(self._rebuild, (blocks * self._rebuilding_groups, 1), (*product, *result)),
                 *self._refused_blocks(alpha, a.source, b.source, terms, beta, c, scratch, sums_at),
             ]
             beta = 1
