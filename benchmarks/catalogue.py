@@ -24,6 +24,7 @@ GROUPS = {
     "out-of-core": Group("routines.host:out_of_core", "Under a memory limit"),
     "cpu": Group("routines.host:cpu", "On the CPU, host to host", "cpu"),
     "residues": Group("routines.residues:speed", "Large resident operands"),
+    "residues-largest": Group("routines.residues:largest", "The largest resident products"),
     "emulation": Group("routines.residues:beside_emulation", "Beside cuBLAS's own emulation of float64"),
     "residue-launches": Group("routines.residue_launches:launches", "Each launch of a product by residues"),
     "residue-errors": Group("routines.residues:errors", "The error of a product by residues"),

@@ -36,7 +36,7 @@ def graded_in_opposite_ways(name, array):
 
 def speed(run):
     run.draw_with(normal)
-    cases = run.calls("gemm", [8191, 8192, 10000, 16384], "resident", PRECISIONS)
+    cases = run.calls("gemm", [4096, 8191, 8192, 16384, "3000x3000x200000"], "resident", PRECISIONS)
     cases += run.calls("gemm", [4096, 8192, 16384], "resident", "complex128")
     cases += run.calls("gemm", 8192, "resident", "complex64") + run.calls("herk", 16384, "resident", "complex128")
     for case in cases + run.calls("syrk", 16384, "resident", PRECISIONS):
@@ -44,6 +44,13 @@ def speed(run):
     run.draw_with(normal_with_large_diagonal)
     cases = run.calls(["trmm", "trsm"], 16384, "resident", PRECISIONS)
     for case in cases + run.calls("trsm", 16384, "resident", "complex128"):
+        run.compare(case, ["cublas"])
+
+
+def largest(run):
+    run.draw_with(normal)
+    cases = run.calls("gemm", [36000, 28000, 22000], "resident") + run.calls("gemm", 28000, "resident", "float32")
+    for case in cases:
         run.compare(case, ["cublas"])
 
 
@@ -81,14 +88,13 @@ def _resident_product(ours, a, b):
 
 def refused(run):
     run.draw_with(graded_in_opposite_ways)
-    _beside_native(run, run.calls("gemm", [5500, 6144, 7000, 8192, 16384], "resident", PRECISIONS))
+    _beside_native(run, run.calls("gemm", [4096, 5000, 6144, 8192, 16384], "resident", PRECISIONS))
 
 
 def near_the_start(run):
-    shapes = [5000, 6144, 7000, "16384x16384x1024", "16384x16384x2048", "3000x20000x20000", "4096x4096x30000"]
-    cases = run.calls("gemm", shapes, "resident", PRECISIONS)
-    cases += run.calls(["syrk", "trsm", "trmm"], [7000, 9000, 12000], "resident", PRECISIONS)
-    _beside_native(run, cases + run.calls(["gemm", "syrk", "trsm"], [9000, 16384], "ordinary", PRECISIONS))
+    shapes = [3000, 3600, 4096, 5000, "16384x16384x1024", "16384x16384x2048", "2000x20000x20000", "2048x2048x60000"]
+    cases = run.calls("gemm", shapes, "resident", PRECISIONS) + run.calls("gemm", 2048, "resident", "complex128")
+    _beside_native(run, cases + run.calls(["syrk", "trsm", "trmm"], [5000, 7000, 9000], "resident", PRECISIONS))
 
 
 def _beside_native(run, cases):

@@ -10,6 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from blasgraph.decompose.rect import Rect
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.plan_and_trace import Plan
 from blasgraph.scheduler.planning.place.policies import Policy
 from blasgraph.scheduler.runtime.devices.cuda.bridge import ordinal_of
@@ -34,6 +35,7 @@ from blasgraph.scheduler.runtime.jobs.waiting.order import MemoryUse
 from blasgraph.scheduler.runtime.memory.pool import BufferPool
 from blasgraph.scheduler.runtime.memory.resident import Resident
 from blasgraph.scheduler.runtime.memory.residents import Residents
+from blasgraph.scheduler.runtime.memory.snapshots import snapshot
 from blasgraph.scheduler.runtime.memory.staging import Staging
 from blasgraph.scheduler.runtime.plans.binding import Binding, Storages
 from blasgraph.scheduler.runtime.plans.cache import Plans
@@ -142,9 +144,12 @@ class Engine:
         self.resources.staging.up.make()
         self.resources.staging.down.make()
 
-    def expecting_upload(self, nbytes: int) -> AbstractContextManager[None]:
+    def snapshot(self, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+        """A copy that is soon to be uploaded."""
         self.check_usable()
-        return self.resources.staging.expecting_upload(nbytes)
+        staging = self.resources.staging
+        with staging.expecting_upload(array.size * dtype.itemsize):
+            return snapshot(array, dtype, staging.copiers, staging.copier_count)
 
     def is_settled(self, array: StridedStorage) -> bool:
         """Whether the host may read this memory: no job is still to write it, or has failed to."""

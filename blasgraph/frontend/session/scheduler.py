@@ -125,8 +125,7 @@ class Scheduler:
         if isinstance(array, Matrix) and isinstance(source, ResidentHandle) and source.engine is not self._engine:
             return self.put(array.get(), dtype)
         if isinstance(source, HostArray) and not isinstance(array, Op) and self._engine.is_settled(source):
-            with self._engine.expecting_upload(source.array.size * dtype.itemsize):
-                values = np.array(source.array.T if window.transposed else source.array, dtype, order="C")
+            values = self._engine.snapshot(source.array.T if window.transposed else source.array, dtype)
             return new_matrix(self._engine, Form(shape, dtype), values)
         matrix = self.zeros(shape, dtype)
         self.run(make_op("astype" if isinstance(array, Matrix | Op) else "copy", [array], matrix))
