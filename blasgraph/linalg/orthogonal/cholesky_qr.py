@@ -36,9 +36,13 @@ def second_pass(scheduler: Scheduler, q: Matrix, r: Matrix, *, with_q: bool = Tr
     # The terms on the diagonal are all positive, so a product's running sum drifts there. A reduction's does not.
     summing, squares = gram_matrix(q, gram), (lazy.array(q).conj() * q).real.sum(axis=0)
     scheduler.run([summing, diagonal_added(squares - lazy.array(gram).diagonal(), gram)])
-    if not float((gram - scheduler.eye(len(r), r.dtype)).norm()) <= _FURTHEST_FROM_IDENTITY:
+    identity = scheduler.eye(len(r), r.dtype)
+    if not float((gram - identity).norm()) <= _FURTHEST_FROM_IDENTITY:
         return False
     factor = lazy.cholesky(gram, uplo="upper")
     ops = [lazy.trmm(factor, r, uplo="upper", out=r)]
-    scheduler.run([*ops, lazy.trsm(factor, q, uplo="upper", side="right", out=q)] if with_q else ops)
+    if with_q:  # this factor is well conditioned, so a product with its inverse is as good as a solve, and faster
+        inverse = lazy.trsm(factor, identity, uplo="upper")
+        ops.append(lazy.trmm(inverse, q, uplo="upper", side="right", out=q))
+    scheduler.run(ops)
     return True

@@ -28,8 +28,8 @@ _FEW_REPEATS = 16
 _Factors = tuple[Matrix | None, Matrix]
 """Q and R. There is no Q if it is to have no columns."""
 
-_Method = Callable[[Scheduler, Matrix, int], _Factors]
-"""Takes a matrix that it may overwrite, and the number of Q's columns."""
+_Method = Callable[[Scheduler, Matrix, int], tuple[list[Op], _Factors]]
+"""Takes a matrix that it may overwrite, and the number of Q's columns. The ops have yet to run."""
 
 
 class QRResult(NamedTuple):
@@ -83,21 +83,17 @@ def _by_reflectors(scheduler: Scheduler, a: Matrix | Op, dtype: DType, q_cols: i
     reflector = stirring(scheduler, lazy.array(work).norm(axis=1), dtype) if needs_stirring else None
     if reflector:
         scheduler.run(stirred(reflector, work))
-    q, r = method(scheduler, work, q_cols)
+    (ops, (q, r)), k = method(scheduler, work, q_cols), min(a.shape)
     if q is not None and reflector:
-        scheduler.run(stirred(reflector, q))
-    if q is not None and _is_singular(r):  # equal columns leave reflectors that are nearly equal, whose errors add up
-        second_pass(scheduler, q[:, : min(a.shape)], r[: min(a.shape)])
+        ops.append(stirred(reflector, q))
+    scheduler.run([*ops, copied(lazy.array(r).diagonal(), diagonal := np.empty(k, dtype))])
+    is_singular = diagonal.real.min() < np.finfo(dtype).eps * diagonal.real.max()
+    if q is not None and is_singular:  # equal columns leave reflectors that are nearly equal, whose errors add up
+        second_pass(scheduler, q[:, :k], r[:k])
     return q, times_power_of_two(r, exponents)
 
 
-def _is_singular(r: Matrix) -> bool:
-    """To working precision, by its diagonal."""
-    diagonal = r.diagonal().get().real
-    return bool(diagonal.min() < np.finfo(r.dtype).eps * diagonal.max())
-
-
-def _by_panels(scheduler: Scheduler, work: Matrix, q_cols: int) -> _Factors:
+def _by_panels(scheduler: Scheduler, work: Matrix, q_cols: int) -> tuple[list[Op], _Factors]:
     (m, n), k, dtype = work.shape, min(work.shape), work.dtype
     ops, panels, r = reflectors.factor(scheduler, lazy.array(work), work, reflectors.panel_width(k))
     signs, q = scheduler.zeros(max(k, q_cols), dtype), scheduler.zeros((m, q_cols), dtype)
@@ -105,11 +101,10 @@ def _by_panels(scheduler: Scheduler, work: Matrix, q_cols: int) -> _Factors:
     ops += [filled(signs, 1), *_without_negative_diagonal(r, padded[:k], signs[:k])]
     if q_cols:
         ops += [filled(q), diagonal_added(signs, q[:q_cols]), *reflectors.expand(panels, q, q_cols)]
-    scheduler.run(ops)
-    return q if q_cols else None, padded
+    return ops, (q if q_cols else None, padded)
 
 
-def _by_tree(scheduler: Scheduler, work: Matrix, q_cols: int) -> _Factors:
+def _by_tree(scheduler: Scheduler, work: Matrix, q_cols: int) -> tuple[list[Op], _Factors]:
     ops, levels, r = tree.factor(scheduler, work)
     signs, q = scheduler.zeros(len(r), r.dtype), None
     ops += _without_negative_diagonal(r, r, signs)
@@ -118,8 +113,7 @@ def _by_tree(scheduler: Scheduler, work: Matrix, q_cols: int) -> _Factors:
         ops.append(diagonal_added(signs, top))
         expanding, q = tree.expand(scheduler, levels, top)
         ops += expanding
-    scheduler.run(ops)
-    return q, r
+    return ops, (q, r)
 
 
 def _without_negative_diagonal(r: Matrix, out: Matrix, signs: Matrix) -> list[Op]:
