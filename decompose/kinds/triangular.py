@@ -1,14 +1,19 @@
 """Products and solves with a triangle."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from blasgraph.decompose.cuts import Cuts, between, intervals, overlaid
+from blasgraph.decompose.cuts import Cuts, Lengths, between, cut, intervals, overlaid
+from blasgraph.decompose.kinds.pointwise import SCALE
 from blasgraph.decompose.kinds.products import GEMM
 from blasgraph.decompose.patterns.stripes import Stripes
-from blasgraph.decompose.step import Cost, Kind, Step, Tally, Work
+from blasgraph.decompose.step import Cost, Kind, NewMatrix, Step, Tally, Work
 from blasgraph.decompose.view import View
+
+_MOST_BLOCKS, _NARROWEST_BLOCK, _BLOCK_MULTIPLE = 4, 2048, 256
+"""Four blocks of columns skip half the flops of a triangle's inverse. Narrower ones would leave a GPU partly idle."""
 
 
 def _split_trsm(step: Step, cuts: Cuts) -> Iterator[Step]:
@@ -71,6 +76,19 @@ def _halve(step: Step, cuts: Cuts) -> tuple[_Half, _Half, View, Cuts]:
     return halves[p], halves[q], a.block(rows[q], rows[p]), Cuts(halves[q].cuts.m, cuts.n, halves[p].cuts.k)
 
 
+def _without_zeros(steps: Sequence[Step], depths: Lengths, new_matrix: NewMatrix) -> list[Sequence[Step]]:
+    # For each block of columns p, with q for the rows from its diagonal down:   X[q,p] = A[q,q]⁻¹ B[q,p]
+    (step,), parts = steps, list[Step]()
+    (a, b), n = step.reads, step.shape[1]
+    width = max(_NARROWEST_BLOCK, -(-n // _MOST_BLOCKS))
+    width += -width % (depths[0] if len(depths) > 1 else _BLOCK_MULTIPLE)
+    for p in intervals(cut(n, width)):
+        q = p[0], n
+        parts += [Step(SCALE, (), None, step.c.block((0, p[0]), p), 0)] if p[0] else []
+        parts.append(step._replace(kind=TRSM, inputs=(a.block(q, q),), c_in=b.block(q, p), c=step.c.block(q, p)))
+    return [parts]
+
+
 def _census(step: Step, block: Work, m: float, n: float, k: float) -> list[Tally]:
     return [Tally(block, n * m), Tally(block.of(GEMM), n * m * (m - 1) / 2)]
 
@@ -94,3 +112,5 @@ _TRSM_COST = _TRMM_COST._replace(diagonal_rows=(512, 512), seconds_per_row=0.2e-
 
 TRMM = Kind("trmm", "triangle({0}) {c_in}", _split_trmm, Stripes(), _census, _TRMM_COST)
 TRSM = Kind("trsm", "triangle({0})⁻¹ {c_in}", _split_trsm, Stripes(), _census, _TRSM_COST)
+LOWER_TRSM = replace(TRSM, stages=_without_zeros)
+"""A is a lower triangle, and B is a square with zeros above its diagonal, such as the identity."""

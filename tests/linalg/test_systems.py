@@ -3,6 +3,7 @@ import pytest
 from scipy import linalg
 
 import blasgraph as bg
+from blasgraph.decompose.kinds import triangular
 from tests.support import rig
 from tests.support.lu import check_factors
 
@@ -93,6 +94,17 @@ def test_solves_with_the_factors(scheduler, dtype):
             check_solution(matrix, x, b)
     check_solution(a, linalg.lu_solve(bg.linalg.lu_factor(a), b), b)
     check_solution(a, bg.linalg.inv(a), np.eye(40))
+
+
+@pytest.mark.parametrize("settings", [{"count": 1}, {"count": 2, "tile": 12}], ids=str)
+def test_an_inverse_skips_the_zeros_of_the_identity(settings, monkeypatch):
+    monkeypatch.setattr(triangular, "_NARROWEST_BLOCK", 1)
+    monkeypatch.setattr(triangular, "_BLOCK_MULTIPLE", 4)
+    a = random(90, 90, "complex128")
+    with rig.scheduler(**settings) as scheduler:
+        job = scheduler.submit(bg.lazy.inv(a))
+        check_solution(a, job.result(), np.eye(90))
+    assert sum(flops for _, flops in job.trace.plan.graph.nodes("flops")) < 4 * 2.3 * 90**3
 
 
 def test_all_steps_compute_in_the_common_precision(scheduler):

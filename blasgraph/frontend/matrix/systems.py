@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blasgraph.decompose.view import DType
-from blasgraph.frontend.matrix.op import Op, make_op
+from blasgraph.frontend.matrix.op import Op, as_op, make_op
 from blasgraph.frontend.operands.arrays import as_operand, as_output
 from blasgraph.frontend.operands.precision import routine_precision
 
@@ -35,7 +35,7 @@ def factor_ops(a: Any, dtype: DType, out: Any = None, *, refuses_singular: bool 
 def solution_op(factors: Factors, b: Any, trans: str, out: Any) -> Op:
     """inverse(op(a)) b. The solves keep their sums short, as LU does, or they would set the residual."""
     (lu, pivots), dtype = factors, common_precision(out, lu=factors.lu, b=b)
-    solving = dtype, trans, True
+    solving = dtype, trans
     if trans == "N":
         return make_op("lu_solve", (lu, make_op("swap", (b, pivots), None, (dtype, False))), out, solving)
     return make_op("swap", (make_op("lu_solve", (lu, b), None, solving), pivots), out, (dtype, True))
@@ -47,12 +47,13 @@ def system_op(a: Any, b: Any, out: Any) -> Op:
     if not 0 < cols * _THIN <= rows:
         return solution_op(factor_ops(a, dtype, refuses_singular=True), b, "N", out)
     upper = make_op("eliminate", (a, b), None, (dtype,))
-    return make_op("u_solve", (upper, upper._further_result()), out, (dtype,))
+    return make_op("u_solve", (upper, upper._further_result()), out, (dtype, True))
 
 
 def inverse_op(factors: Factors, out: Any) -> Op:
-    """It solves for P, which it makes from the swapped numbers of the rows. Any precision holds those exactly."""
+    """inverse(U) inverse(L) P, which is a solve for the identity. With P last, L's solve can skip the zeros."""
     (lu, pivots), dtype = factors, factors.lu.dtype
-    numbers = np.arange(lu.shape[0]).astype(dtype)
-    permutation = make_op("swap", (numbers, pivots), None, (dtype, False))[:, None] == numbers
-    return make_op("lu_solve", (lu, permutation.astype(dtype)), out, (dtype, "N", False))
+    numbers = as_op("numbers", np.arange(lu.shape[0]).astype(dtype))  # any precision holds them exactly
+    inverse_of_l = make_op("invert_l", (lu, (numbers[:, None] == numbers).astype(dtype)), None)
+    permuted = make_op("swap", (inverse_of_l.T, pivots), None, (dtype, True)).T
+    return make_op("u_solve", (lu, permuted), out, (dtype, False))

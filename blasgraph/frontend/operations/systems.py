@@ -5,7 +5,7 @@ Each takes a `dtype`, since all the steps of one solve compute in the precision 
 
 from blasgraph.decompose import equations
 from blasgraph.decompose.equations import Equations
-from blasgraph.decompose.kinds.triangular import TRSM
+from blasgraph.decompose.kinds.triangular import LOWER_TRSM, TRSM
 from blasgraph.decompose.view import INT64, DType
 from blasgraph.frontend.operations.signatures import Arguments
 
@@ -32,7 +32,7 @@ def swapped(call: Arguments, dtype: DType, backwards: bool) -> Equations:
     return equations.swapped(b, call.view("pivots", INT64), c, backwards=backwards)
 
 
-def substituted(call: Arguments, dtype: DType, trans: str, precise: bool) -> Equations:
+def substituted(call: Arguments, dtype: DType, trans: str) -> Equations:
     """inverse(op(L U)) b"""
     call.dtype = dtype
     factors, b = call.square("lu"), call.matrix_or_column("b")
@@ -40,12 +40,18 @@ def substituted(call: Arguments, dtype: DType, trans: str, precise: bool) -> Equ
     upper = call.transposed(factors.structured("triangular", lower=False), trans)
     first, second = (lower, upper) if trans == "N" else (upper, lower)
     steps = equations.two_solves(first, second, b, call.result(call.forms["b"].shape))
-    return tuple(step._replace(precise=precise) for step in steps)
+    return tuple(step._replace(precise=True) for step in steps)
 
 
-def back_substituted(call: Arguments, dtype: DType) -> Equations:
+def back_substituted(call: Arguments, dtype: DType, precise: bool) -> Equations:
     """inverse(U) b"""
     call.dtype = dtype
     upper, b = call.square("lu").structured("triangular", lower=False), call.matrix_or_column("b")
     steps = equations.triangular(TRSM, 1, upper, b, call.result(call.forms["b"].shape))
-    return tuple(step._replace(precise=True) for step in steps)
+    return tuple(step._replace(precise=precise) for step in steps)
+
+
+def lower_inverted(call: Arguments) -> Equations:
+    """inverse(L) b, where b is the identity."""
+    lower = call.square("lu").structured("triangular", lower=True, unit=True)
+    return equations.triangular(LOWER_TRSM, 1, lower, call.square("b"), call.result(lower.shape))

@@ -162,6 +162,7 @@ _ROWS = (
     Operation("swap", ("b", "pivots"), systems.swapped, precision.apart_from_pivots),
     Operation("lu_solve", ("lu", "b"), systems.substituted),
     Operation("eliminate", _AB, systems.eliminated),
+    Operation("invert_l", ("lu", "b"), systems.lower_inverted),
     Operation("u_solve", ("lu", "b"), systems.back_substituted),
     Operation("cholesky", _A, _cholesky),
     Operation("cho_solve", ("factor", "b"), _cholesky_solve),

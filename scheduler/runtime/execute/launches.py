@@ -177,6 +177,10 @@ def _product_scratch(footprint: MultiplierFootprint, work: Work, *, triangle: bo
     return footprint.multiply_scratch(*work.shape, triangle=triangle, mirrored=work.mirrored, uses=work.uses)
 
 
+def _trsm_scratch(footprint: MultiplierFootprint, work: Work) -> int:
+    return footprint.trsm_scratch(*work.shape[:2])
+
+
 def _getrf_scratch(footprint: MultiplierFootprint, work: Work) -> int:
     return getrf_scratch(footprint.update_scratch, *work.shape[:2], work.precision.itemsize)
 
@@ -186,7 +190,8 @@ LAUNCHERS = {
     products.SYRK: Launcher(_multiply, partial(_product_scratch, triangle=True)),
     products.BATCH: Launcher(_batch),
     triangular.TRMM: Launcher(_trmm, lambda footprint, work: footprint.trmm_scratch(*work.shape[:2])),
-    triangular.TRSM: Launcher(_trsm, lambda footprint, work: footprint.trsm_scratch(*work.shape[:2])),
+    triangular.TRSM: Launcher(_trsm, _trsm_scratch),
+    triangular.LOWER_TRSM: Launcher(_trsm, _trsm_scratch),
     cholesky.POTRF: Launcher(_potrf, lambda footprint, work: footprint.potrf_scratch(work.shape[0])),
     householder.GEQRT: Launcher(_geqrt, _geqrt_scratch),
     eigen.CHASE: Launcher(_chase),
