@@ -1,6 +1,7 @@
 """Products by residues: their speed, their error, and what they cost where they fail."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 from harness.bench import by_stripes
@@ -48,10 +49,15 @@ def speed(run):
 
 
 def largest(run):
+    def trials(*arguments):
+        """Each case has a scheduler of its own, which then leaves the GPU's memory to cuBLAS."""
+        with run.variant() as ours:
+            yield from ours.trials(*arguments)
+
     run.draw_with(normal)
     cases = run.calls("gemm", [36000, 28000, 22000], "resident") + run.calls("gemm", 28000, "resident", "float32")
     for case in cases:
-        run.compare(case, ["cublas"])
+        run.compare(case, ["cublas"], SimpleNamespace(trials=trials))
 
 
 def beside_emulation(run):
