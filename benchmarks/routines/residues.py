@@ -71,12 +71,13 @@ def beside_emulation(run):
 def errors(run):
     """Relative, in the Frobenius norm, on a sample of the elements, against extended precision."""
     with run.variant(arithmetic="native") as native:
-        for case in run.cases(precision=PRECISIONS, n=[8192, 16384]):
-            n = run.side(case["n"])
-            a, b = np.empty((2, n, n), case["precision"])
+        cases = run.cases(precision=PRECISIONS, n=[4096, 16384, "3000x3000x200000"])
+        for case in cases + run.cases(precision=["complex128", "complex64"], n=8192):
+            call = run.call_of({"routine": "gemm", **case})
+            a, b = np.empty((call.m, call.k), call.dtype), np.empty((call.k, call.n), call.dtype)
             normal("a", a), normal("b", b)
-            sample = slice(None, None, max(1, n // 48))
-            exact = a[sample].astype(np.longdouble) @ b[:, sample].astype(np.longdouble, order="F")
+            sample, wide = slice(None, None, max(1, call.m // 32)), np.result_type(call.dtype, np.longdouble)
+            exact = a[sample].astype(wide) @ b[:, sample].astype(wide, order="F")
             results = {"Residues": _resident_product(run.ours, a, b), "Native": _resident_product(native, a, b)}
             if run.with_peers:
                 torch = run.timer.torch

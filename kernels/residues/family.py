@@ -14,12 +14,11 @@ from blasgraph.kernels.int8.forms import BLOCK_COLS, BLOCK_ROWS, SQUARE, Form
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.products.multiply import Panels, Products
 from blasgraph.kernels.products.recipe import Recipe
-from blasgraph.kernels.products.specialise import layout_defines
 from blasgraph.kernels.residues.layout import FactorLayout, ResidueFootprint
 from blasgraph.kernels.residues.tables import table_defines
 from blasgraph.moduli import fewest_moduli
 
-_PRODUCT_TAIL = struct.Struct("2qi4x")  # of the `Product` of residue_blocks.cl
+_PRODUCT_TAIL = struct.Struct("3qi4x")  # of the `Product` of residue_blocks.cl
 _ROWS_MEASURED_TOGETHER = 16
 _REALS_REBUILT_TOGETHER = 4
 
@@ -51,10 +50,10 @@ class ResidueFamily:
         self.large_fallback = self._fallback.large
         """The one kernel that a large product needs, and the small one of the check does not."""
         defines = {
-            **layout_defines(self.native.footprint),
             **table_defines(compiler.dtype),
             **form.defines(compiler.device),
             "USES_DOUBLE": 1,
+            "PACKED": "double",  # the type of the sums that store.cl takes
         }
 
         def kernel(file: str, name: str, items: int = recipe.items) -> Kernel:
@@ -93,10 +92,15 @@ class ResidueFamily:
         `report` gets the number of multiply-adds that the guard accepts.
         """
         layout = self.footprint.scratch(c.rows, c.cols, a.source.cols, triangle=c.structure != "general")
-        (blocks, accepted_at, sums_at, end), launches = layout, []
+        blocks, *places, end = layout
+        launches: list[Launch] = []
         assert end <= scratch.size, "scratch is for another step"
-        for left, right in zip(a.layout.slices, b.layout.slices, strict=True):
-            sizes = left.argument() + right.argument() + c.argument() + _PRODUCT_TAIL.pack(accepted_at, sums_at, blocks)
+        has_totals, last = layout.totals_at < layout.sums_at, len(a.layout.slices) - 1
+        if has_totals:  # any slice may be the first to reach a block of C, by being refused
+            launches, beta = self.native.scale(0, None, beta, c), 1
+        for number, (left, right) in enumerate(zip(a.layout.slices, b.layout.slices, strict=True)):
+            carries = int(has_totals and number > 0), int(has_totals and number < last)
+            sizes = left.argument() + right.argument() + c.argument() + _PRODUCT_TAIL.pack(*places, blocks)
             product = a.buffer, b.buffer, scratch, sizes
             result = c.buffer, scalar_argument(alpha, self._dtype), scalar_argument(beta, self._dtype)
             terms = range(left.first, left.first + left.depth)
@@ -106,8 +110,8 @@ class ResidueFamily:
                 Launch(self._judge_each, (blocks, 1), product),
                 Launch(self._list_accepted, (1, 1), (*product, *report.next_arguments())),
                 Launch(self._multiply, (self._multiply_groups, 1), (*product, 1)),
-                Launch(self._rebuild, (blocks * self._rebuilding_groups, 1), (*product, *result)),
-                *self._refused_blocks(alpha, a.source, b.source, terms, beta, c, scratch, sums_at),
+                Launch(self._rebuild, (blocks * self._rebuilding_groups, 1), (*product, *result, *carries)),
+                *self._refused_blocks(alpha, a.source, b.source, terms, beta, c, scratch, layout.sums_at),
             ]
             beta = 1
         return launches

@@ -40,13 +40,14 @@ class FactorLayout(NamedTuple):
 
 
 class ScratchLayout(NamedTuple):
-    """A product's scratch memory: the guard's verdicts, the list of accepted blocks, and their sums.
+    """A product's scratch memory: the guard's verdicts, the list of accepted blocks, totals of slices, and sums.
 
-    Once those are stored in C, the native panels for the refused blocks take the place of the sums.
+    Once those are rebuilt, the native panels for the refused blocks take the place of the sums.
     """
 
     blocks: int
     accepted_at: int
+    totals_at: int
     sums_at: int
     end: int
 
@@ -107,10 +108,12 @@ class ResidueFootprint:
     def scratch(self, m: int, n: int, k: int, *, triangle: bool) -> ScratchLayout:
         blocks, depth = count_blocks(m, n, triangle=triangle), min(k, _slice_depth(k))
         accepted_at = round_up(_SUMMARY_BYTES + count_blocks(m, n, triangle=False), _ALIGNMENT)
-        sums_at = accepted_at + round_up(4 * blocks, _ALIGNMENT)
-        sums = self.residue_planes * blocks * BLOCK_ROWS * BLOCK_COLS
+        totals_at, elements = accepted_at + round_up(4 * blocks, _ALIGNMENT), blocks * BLOCK_ROWS * BLOCK_COLS
+        sums_at = totals_at + (8 * self.native.parts * elements if count_residue_slices(k) > 2 else 0)
+        sums = self.residue_planes * elements
         panels = self.native.packed_bytes("left", m, depth) + self.native.packed_bytes("right", n, depth)
-        return ScratchLayout(blocks, accepted_at, sums_at, sums_at + round_up(max(sums, panels), _ALIGNMENT))
+        end = sums_at + round_up(max(sums, panels), _ALIGNMENT)
+        return ScratchLayout(blocks, accepted_at, totals_at, sums_at, end)
 
     def update(self, m: int, n: int, k: int, *, triangle: bool = False) -> tuple[FactorLayout, FactorLayout]:
         """The factors of a product inside another step. They follow the product's own scratch memory."""

@@ -152,6 +152,15 @@ def test_the_typical_error_is_that_of_native_arithmetic(unsplit, dtype):
     assert error <= most * np.finfo(dtype).eps / 2
 
 
+@pytest.mark.gpu
+def test_a_sum_of_many_slices_is_not_rounded_for_each(unsplit):
+    a, b = np.random.default_rng(0).standard_normal((2, 12, 30 * 16384), "float32")
+    wanted = a.astype(float) @ b.T.astype(float)
+    result, share = run(unsplit, bg.lazy.gemm(unsplit.put(a), unsplit.put(b).T))
+    assert share == 1
+    assert np.linalg.norm(result.get() - wanted) <= 0.7 * 2**-24 * np.linalg.norm(wanted)
+
+
 @pytest.mark.parametrize("size", [2, 150])
 def test_small_terms_are_not_lost(scheduler, size):
     a, b = np.random.default_rng(0).standard_normal((2, size, size))

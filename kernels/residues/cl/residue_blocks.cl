@@ -11,7 +11,7 @@
 typedef struct {
     Factor left, right;
     View c;
-    long accepted_at, sums_at;  // in scratch memory
+    long accepted_at, totals_at, sums_at;  // in scratch memory
     int blocks;
 } Product;
 
@@ -21,6 +21,10 @@ typedef struct {
 // The numbers of the blocks that the guard has accepted.
 INLINE global int *accepted_in(global uchar *scratch, Product product) {
     return (global int *)(scratch + product.accepted_at);
+}
+
+INLINE int verdict_on(global const uchar *scratch, View c, Corner corner) {
+    return is_inside(c, corner) ? *verdict_at(scratch, c, corner.top, corner.left) : REFUSED;
 }
 
 INLINE bool has_sums(Product product, int2 first) {

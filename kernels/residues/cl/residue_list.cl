@@ -6,10 +6,6 @@
 
 #include "residue_blocks.cl"
 
-INLINE int verdict_on(global const uchar *scratch, View c, Corner corner) {
-    return is_inside(c, corner) ? *verdict_at(scratch, c, corner.top, corner.left) : REFUSED;
-}
-
 // Counts the elements (i, j) of a rectangle for which j < i + reach.
 INLINE int up_to_diagonal(int rows, int cols, int reach) {
     int first = clamp(1 - reach, 0, rows), end = clamp(cols - reach, first, rows);  // the rows that the diagonal cuts

@@ -23,6 +23,8 @@ typedef ushort Word;
 #define PATCH_COLS (2 * PARTS)
 #define ROW_OF(i) PATCH_ROW(2 * (i))
 #define COL_OF(j) (j)
+#define EACH_PAIR(pair) UNROLL for (int pair = 0; pair < 2; pair++)
+#define SUMS(pair) sums[(pair) / PATCH_PAIRS][(pair) % PATCH_PAIRS]
 
 #include "residue_blocks.cl"
 #include "store.cl"
@@ -118,18 +120,25 @@ INLINE void rebuild_word(PRODUCT_PARAMETERS, int block, uint word, int2 first, i
     }
 }
 
-// GROUPS_IN_BLOCK work-groups share an accepted block. The host launches enough for all blocks, and the rest return.
-KERNEL(ITEMS) void rebuild(PRODUCT_PARAMETERS, global number *data, number alpha, number beta) {
-    int place = get_group_id(0) / GROUPS_IN_BLOCK, count = summary_in(scratch)->moduli;
-    if (place >= summary_in(scratch)->accepted) return;
-    int block = accepted_in(scratch, product)[place];
+// GROUPS_IN_BLOCK work-groups share a block.
+//
+// Adding each of many slices to C would round it as often, which single precision would show. So a slice that is
+// `unfinished` leaves its sums in scratch memory, and the next, which is `continued`, adds them to its own.
+KERNEL(ITEMS) void rebuild(PRODUCT_PARAMETERS, global number *data, number alpha, number beta, int continued,
+                           int unfinished) {
+    int block = get_group_id(0) / GROUPS_IN_BLOCK, count = summary_in(scratch)->moduli;
+    Corner corner = block_corner(product.c, block);
     uint word = get_group_id(0) % GROUPS_IN_BLOCK * ITEMS + get_local_id(0);
     uint e = word % WORDS_IN_CHUNK * (16 / WORDS_IN_CHUNK);
-    int2 first = first_sum(block_corner(product.c, block), word / WORDS_IN_CHUNK) + (int2)(PATCH_ROW(e), PATCH_COL(e));
-    if (!has_sums(product, first)) return;
+    int2 first = first_sum(corner, word / WORDS_IN_CHUNK) + (int2)(PATCH_ROW(e), PATCH_COL(e));
+    bool refused = verdict_on(scratch, product.c, corner) == REFUSED;
+    if (!has_sums(product, first) || (refused && !continued && !unfinished)) return;
+
     // With a constant count, a GPU's compiler puts the weights into the instructions. So each count has a call.
     packed_pair sums[PATCH_ROWS][PATCH_PAIRS];
-    if (PORTABLE)
+    if (refused)
+        EACH_PAIR(pair) SUMS(pair) = 0;
+    else if (PORTABLE)
         rebuild_word(a, b, scratch, product, block, word, first, count, sums);
     else if (count == FEWEST_MODULI)
         rebuild_word(a, b, scratch, product, block, word, first, FEWEST_MODULI, sums);
@@ -137,5 +146,12 @@ KERNEL(ITEMS) void rebuild(PRODUCT_PARAMETERS, global number *data, number alpha
         rebuild_word(a, b, scratch, product, block, word, first, FEWEST_MODULI + 1, sums);
     else
         rebuild_word(a, b, scratch, product, block, word, first, MOST_MODULI, sums);
-    store_patch(data, product.c, first.x, first.y, alpha, beta, sums);
+
+    global packed_pair *totals = (global packed_pair *)(scratch + product.totals_at);
+    totals += 2 * ((long)get_group_id(0) * ITEMS + get_local_id(0));
+    if (continued) EACH_PAIR(pair) SUMS(pair) += totals[pair];
+    if (unfinished)
+        EACH_PAIR(pair) totals[pair] = SUMS(pair);
+    else
+        store_patch(data, product.c, first.x, first.y, alpha, beta, sums);
 }

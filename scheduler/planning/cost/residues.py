@@ -141,6 +141,7 @@ class _TypicalFootprint:
         """
         product, *_ = work.kind.cost.products(work, 0)
         m, n, k = product.shape
-        sums = int(m * n * work.kind.cost.passes) * self.parts * moduli_counts(self.precision)[-1]
-        panels = 8 * self.parts * (m + self.parts * n) * -(-k // count_residue_slices(k))
-        return max(sums, panels) + sum(packed_factors(self, product)) - sum(packed_factors(self, work))
+        reals, slices = int(m * n * work.kind.cost.passes) * self.parts, count_residue_slices(k)
+        sums, totals = reals * moduli_counts(self.precision)[-1], 8 * reals if slices > 2 else 0
+        panels = 8 * self.parts * (m + self.parts * n) * -(-k // slices)
+        return totals + max(sums, panels) + sum(packed_factors(self, product)) - sum(packed_factors(self, work))

@@ -53,12 +53,20 @@ def test_ragged_shapes_in_every_order(rig):
         assert rig.accepted == m * n * k
 
 
-def test_one_slice_of_a_long_sum_is_refused(rig):
-    values = rig.values(3, 17000)
-    values[:, 9000] *= 1e20  # it meets only zeros
-    a, b = rig.input(values), rig.input(rig.values(17000, 2) * (np.arange(17000)[:, None] != 9000), "F")
+@pytest.mark.parametrize("refused", range(4))
+def test_one_slice_of_a_long_sum_is_refused(rig, refused):
+    length = 12416
+    values, large = rig.values(3, 4 * length), np.arange(4 * length) == refused * length + 5
+    values[:, large] *= 1e20  # it meets only zeros
+    a, b = rig.input(values), rig.input(rig.values(4 * length, 2) * ~large[:, None], "F")
     check_product(rig, 2, a, b, -1, rig.output(rig.values(3, 2)))
-    assert rig.accepted == 3 * 2 * 8576
+    assert rig.accepted == 3 * 2 * 3 * length
+
+
+def test_a_long_sum_into_one_triangle(rig):
+    a, b = rig.input(rig.values(3, 33000)), rig.input(rig.values(33000, 3))
+    for beta in 0, -2:
+        check_product(rig, 2, a, b, beta, rig.output(rig.values(3, 3), structure="hermitian"))
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
