@@ -30,8 +30,7 @@ _LARGEST = {MAP: _Size(8, 16, 64, 4), REDUCE: _Size(3, 8, 16, 2)}
 take long to build, and their arithmetic would outlast their loads anyway."""
 
 _FEW_ELEMENTS = 1 << 17
-"""Up to this size a launch costs more than the work, so a broadcast row may be computed again for each row.
-Above it, a pass over memory costs more, and a reduction stores a map's result rather than read that again."""
+"""Up to this size a launch costs more than the work, so a broadcast row may be computed again for each row."""
 
 
 def fuse(calls: Sequence[Call], matrices: Mapping[str, Layout], *, one_result: bool) -> list[Call]:
@@ -105,10 +104,10 @@ class _Group:
         if len(readings) != 1:  # a result that is only overwritten may have any shape
             return False
         seen_as, elements = readings[0], last.c if last.kind is MAP else last.inputs[0]
-        is_small = elements.rect.size <= _FEW_ELEMENTS
-        if seen_as.slide or not (seen_as.shape == elements.shape or (is_small and not stores)):
+        may_repeat = elements.rect.size <= _FEW_ELEMENTS and not stores
+        if seen_as.slide or not (seen_as.shape == elements.shape or may_repeat):
             return False
-        if stores and not (seen_as == c if last.kind is MAP else seen_as.rect == c.rect and not is_small):
+        if stores and not (seen_as == c if last.kind is MAP else seen_as.rect == c.rect):
             return False
         step = step._replace(inputs=tuple(_seen_through(view, seen_as) for view in step.inputs))
         inputs, outputs = self._inputs - {seen_as} | set(step.inputs), self.outputs + [seen_as] * stores

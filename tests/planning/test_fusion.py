@@ -48,6 +48,7 @@ PROGRAMS = {  # and the steps that each takes
     "a sum with no whole input": (lambda lib, a, b: [(a[:1] * b[:, :1]).sum(axis=0)], ["map", "reduce"]),
     "a broadcast map": (lambda lib, a, b: [a / lib.sqrt((a * a).sum(axis=0))], ["reduce", "map"]),
     "a result that is kept too": (shared_and_kept, ["map"]),
+    "a sum of a map that is kept": (lambda lib, a, b: [(c := a * b)[:1], c.sum(axis=0)[None, :]], ["reduce"]),
     "unrelated maps": (lambda lib, a, b: [a + 1, b * 2], ["map", "map"]),
     "updates in place": (in_place, ["map"]),
     "an input that is overwritten": (overwritten_input, ["map", "map", "map"]),
@@ -91,9 +92,8 @@ def test_fused_steps_are_split_among_devices(name, monkeypatch, poisoned):
 
 
 @pytest.mark.parametrize("settings", [pytest.param({}, marks=pytest.mark.gpu), {"count": 3, "tile": 500}])
-def test_a_large_reduction_stores_the_map_that_it_has_taken_in(settings, monkeypatch, poisoned):
+def test_a_reduction_stores_the_map_that_it_has_taken_in(settings, monkeypatch, poisoned):
     monkeypatch.setattr("blasgraph.scheduler.runtime.jobs.tape._SECONDS", 100)
-    monkeypatch.setattr("blasgraph.decompose.rewrites.fusion._FEW_ELEMENTS", ROWS)
     with rig.scheduler(**settings) as scheduler:
         results, kinds = run(scheduler, reduced_and_kept, "float64")
     assert set(kinds) == {"reduce"}
