@@ -20,7 +20,7 @@ from blasgraph.moduli import fewest_moduli
 
 _PRODUCT_TAIL = struct.Struct("3qi4x")  # of the `Product` of residue_blocks.cl
 _ROWS_MEASURED_TOGETHER = 16
-_REALS_REBUILT_TOGETHER = 4
+_REBUILDING_GROUPS_IN_BLOCK = 8
 
 
 class Factor(NamedTuple):
@@ -41,8 +41,6 @@ class ResidueFamily:
         self.footprint = ResidueFootprint(self.native.footprint, compiler.dtype)
         self._dtype, self._items = compiler.dtype, recipe.items
         self._multiply_groups = form.groups_for_each_unit * compiler.device.max_compute_units
-        reals_in_block = BLOCK_ROWS * BLOCK_COLS * self.native.footprint.parts
-        self._rebuilding_groups = reals_in_block // (_REALS_REBUILT_TOGETHER * recipe.items)
 
         blocks = {"BLOCK_ROWS": BLOCK_ROWS, "BLOCK_COLS": BLOCK_COLS}
         elementwise = Elementwise(compiler, recipe.items)
@@ -52,6 +50,7 @@ class ResidueFamily:
         defines = {
             **table_defines(compiler.dtype),
             **form.defines(compiler.device),
+            "GROUPS_IN_BLOCK": _REBUILDING_GROUPS_IN_BLOCK,
             "USES_DOUBLE": 1,
             "PACKED": "double",  # the type of the sums that store.cl takes
         }
@@ -110,7 +109,7 @@ class ResidueFamily:
                 Launch(self._judge_each, (blocks, 1), product),
                 Launch(self._list_accepted, (1, 1), (*product, *report.next_arguments())),
                 Launch(self._multiply, (self._multiply_groups, 1), (*product, 1)),
-                Launch(self._rebuild, (blocks * self._rebuilding_groups, 1), (*product, *result, *carries)),
+                Launch(self._rebuild, (blocks * _REBUILDING_GROUPS_IN_BLOCK, 1), (*product, *result, *carries)),
                 *self._refused_blocks(alpha, a.source, b.source, terms, beta, c, scratch, layout.sums_at),
             ]
             beta = 1

@@ -1,7 +1,7 @@
 """The constants of modular arithmetic that the residue kernels are built with. Each is explained where it is used."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,18 +19,17 @@ def table_defines(dtype: np.dtype[Any]) -> Defines:
     if dtype.kind == "c":
         units.append({modulus: _root_of_minus_one(modulus) for modulus in moduli})
     products = {count: math.prod(moduli[:count]) for count in range(len(moduli) + 1)}
-    reciprocal_bits = 38 if dtype.kind == "c" else 39  # the most that fit 32-bit words
+    reciprocal_bits, fraction_bits = (38, 19) if dtype.kind == "c" else (39, 20)  # the most that fit 32-bit words
 
     def for_each_part(entry: Callable[[int, int], int]) -> str:
         return _braced(_unsigned(entry(modulus, unit[modulus]) for modulus in moduli) for unit in units)
 
-    def for_each_weight(entry: Callable[[int, int], int], length: int) -> str:
-        def table(part: int, count: int) -> str:
-            product = products[count]
-            entries = [entry(weight, product) for weight in _plane_weights(moduli[:count], units, part)]
-            return _in_fours(entries + [0] * (len(units) * len(moduli) - len(entries)), length)
+    def for_each_weight(entry: Callable[[int, int], str]) -> str:
+        def row(unit: dict[int, int], count: int) -> str:
+            weights = (_weight(products[count], modulus, len(units) * unit[modulus]) for modulus in moduli[:count])
+            return _braced(entry(weight, products[count]) for weight in weights)
 
-        return _braced(_braced(table(part, count) for count in counts) for part in range(len(units)))
+        return _braced(_braced(row(unit, count) for count in counts) for unit in units)
 
     return {
         "FEWEST_MODULI": counts[0],
@@ -43,9 +42,10 @@ def table_defines(dtype: np.dtype[Any]) -> Defines:
         "LOW_BYTE_WEIGHTS": for_each_part(_byte_weights),
         "HIGH_BYTE_WEIGHTS": for_each_part(lambda modulus, unit: _byte_weights(modulus, unit << 32)),
         "OFFSET_RESIDUES": for_each_part(lambda modulus, unit: -(unit << 63) % modulus),
-        "WEIGHTS": for_each_weight(lambda weight, _: weight, 16),
-        "FRACTIONS": for_each_weight(lambda weight, product: (weight << 24) // product, 3),
-        "NEGATED_PRODUCTS": _braced(_digits(-products[count]) for count in counts),
+        "WEIGHTS": for_each_weight(lambda weight, _: _limbs(weight)),
+        "NEGATED_PRODUCTS": _braced(_limbs(-products[count]) for count in counts),
+        "FRACTION_BITS": fraction_bits,
+        "FRACTIONS": for_each_weight(lambda weight, product: f"{round((weight << fraction_bits) / product)}u"),
     }
 
 
@@ -53,34 +53,19 @@ def _root_of_minus_one(modulus: int) -> int:
     return next(root for root in range(modulus) if (root * root + 1) % modulus == 0)
 
 
-def _plane_weights(moduli: Sequence[int], units: Sequence[Mapping[int, int]], part: int) -> Iterator[int]:
-    """For each plane, the number that is 0 modulo all other moduli, and takes its share of the part modulo its own."""
-    product = math.prod(moduli)
-    for modulus in moduli:
-        others = product // modulus
-        for sign in (1, -1)[: len(units)]:
-            yield others * pow(others * len(units) * sign**part * units[part][modulus], -1, modulus)
-
-
-def _in_fours(values: Sequence[int], length: int) -> str:
-    """For each four values, and each of their `length` bytes, a word with that byte of all four."""
-    fours = (values[first : first + 4] for first in range(0, len(values), 4))
-    return _braced(
-        _unsigned(_word(value >> 8 * place & 255 for value in four) for place in range(length)) for four in fours
-    )
+def _weight(product: int, modulus: int, divisor: int) -> int:
+    """The number that is 1 / `divisor` modulo `modulus`, and 0 modulo all other factors of `product`."""
+    others = product // modulus
+    return others * pow(others * divisor, -1, modulus)
 
 
 def _byte_weights(modulus: int, first: int) -> int:
     """The residues of `first` times 1, 256, 256² and 256³, as the bytes of one word."""
-    return _word((first << 8 * place) % modulus for place in range(4))
+    return int.from_bytes(bytes((first << 8 * place) % modulus for place in range(4)), "little")
 
 
-def _word(four_bytes: Iterable[int]) -> int:
-    return int.from_bytes(bytes(four_bytes), "little")
-
-
-def _digits(value: int) -> str:
-    return _unsigned(value >> 16 * place & 0xFFFF for place in range(8))
+def _limbs(value: int) -> str:
+    return _unsigned(value >> 32 * limb & 2**32 - 1 for limb in range(4))
 
 
 def _unsigned(values: Iterable[int]) -> str:

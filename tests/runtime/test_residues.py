@@ -286,7 +286,7 @@ def test_native_arithmetic_wins_over_the_forced_family():
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [(("void rebuild(", "nonsense("), "does not build"), (("(multiple + 128) >> 8", "multiple >> 8"), "wrong answer")],
+    [(("void rebuild(", "nonsense("), "does not build"), (("1 << (FRACTION_BITS - 1);", "0;"), "wrong answer")],
 )
 def test_kernels_that_fail_cost_a_warning(monkeypatch, tmp_path, caplog, fault, message):
     with _with_kernels_changed(monkeypatch, tmp_path, *fault) as scheduler:

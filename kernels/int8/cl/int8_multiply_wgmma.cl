@@ -70,10 +70,7 @@ INLINE void feed(local Stage *ring, local Gates *gates, global const uchar *a, g
     long length = (long)jobs.squares * SQUARE_BYTES;
     EACH_JOB(number, jobs) {
         Squares squares = squares_of_job(a, b, product, job_numbered(jobs, number));
-        // Every other round of jobs goes backwards along k, and so starts with squares that are still in the cache.
-        bool backwards = number / get_num_groups(0) % 2;
-        for (long done = 0; done < length; done += SQUARE_BYTES, turn++) {
-            long along = backwards ? length - SQUARE_BYTES - done : done;
+        for (long along = 0; along < length; along += SQUARE_BYTES, turn++) {
             uint stage = turn % STAGES;
             local ulong *filled = &gates->filled[stage];
             if (turn >= STAGES) wait_at(&gates->drained[stage], turn / STAGES - 1);

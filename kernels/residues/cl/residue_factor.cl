@@ -80,16 +80,6 @@ INLINE uint residue(uint x, uint modulus, uint reciprocal) {
 #endif
 }
 
-// sum + the dot product of the four bytes of `a` with those of `b`.
-INLINE uint add_byte_products(uint sum, uint a, uint b) {
-#if PORTABLE
-    UNROLL for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 255) * (b >> bit & 255);
-#else
-    __asm__("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-#endif
-    return sum;
-}
-
 INLINE double part_of(number term, int part) { return part ? imaginary_part(term) : real_part(term); }
 
 INLINE double power_of_two(int exponent) { return as_double((long)(1023 + exponent) << 52); }

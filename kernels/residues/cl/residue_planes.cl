@@ -11,6 +11,16 @@ constant uint low_byte_weights[PARTS][MOST_MODULI] = LOW_BYTE_WEIGHTS;
 constant uint high_byte_weights[PARTS][MOST_MODULI] = HIGH_BYTE_WEIGHTS;
 constant uint offset_residues[PARTS][MOST_MODULI] = OFFSET_RESIDUES;
 
+// sum + the dot product of the four bytes of `a` with those of `b`.
+INLINE uint add_byte_products(uint sum, uint a, uint b) {
+#if PORTABLE
+    UNROLL for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 255) * (b >> bit & 255);
+#else
+    __asm__("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#endif
+    return sum;
+}
+
 // That small sum, for modulus number `which`. It is less than 2048 times the modulus.
 INLINE uint small_sum(ulong offset_integer, int part, int which) {
     uint sum = add_byte_products(offset_residues[part][which], (uint)offset_integer, low_byte_weights[part][which]);

@@ -15,12 +15,15 @@ from blasgraph.scheduler.planning.cost.int8 import count_sums, multiplying_secon
 _CLEAR_GAIN = 0.85
 """Residues must promise this share of the native time, since both estimates can be off, and moduli can be added."""
 
-_MOST_WASTE_IN_PRODUCT, _MOST_WASTE_IN_HALVINGS = 1 / 3, 0.165
+_MOST_WASTE_IN_PRODUCT, _MOST_WASTE_IN_HALVINGS = 0.4, 0.165
 """Where the guard refuses everything, preparing the factors and the guard itself were wasted. This is the most that
 they may add to the native time. Only short products come near it, but a step of any size has short halvings."""
 
 _BRIEF_LAUNCHES = 7
 """Those of a product that have next to nothing to do if the guard accepts all of it at once."""
+
+_REFUSAL_SECONDS = 90e-6
+"""A refusal leaves the device idle for about this long, as its short kernels start and end."""
 
 _SUREST_SHARERS = 4
 """The choice counts on no more steps sharing a factor. Others may run on another device, or after it was evicted."""
@@ -99,7 +102,7 @@ class Residues(Arithmetic):
         guarded_terms = k * parts // guard_stride(precision, k)
         guard = multiplying_seconds(device, parts * sums, guarded_terms) + memory_seconds(device, 2 * parts * sums)
         total = preparing + slices * multiplying_seconds(device, planes * sums, k // slices) + rebuilding
-        return _Seconds(total, preparing + guard + _native_packing_seconds(device, work))
+        return _Seconds(total, preparing + guard + _REFUSAL_SECONDS + _native_packing_seconds(device, work))
 
 
 RESIDUES = Residues()
