@@ -73,8 +73,12 @@ class Tape:
         if (share >= 1.0 or self._fullness >= 1.0) and self._cuts_before(operator):
             self._cut()
         with self._lock:
+            if share >= 1.0 and self._entries:  # another thread's, which must not share its fate
+                self._submit()
             self._fullness += share
             self._entries.append(entry)
+            if share >= 1.0:
+                self._submit()
         if operator.is_long and (share >= 1.0 or not self._devices_are_busy):
             self._devices_are_busy = True  # they work on it while the next operators are recorded
             self._cut()

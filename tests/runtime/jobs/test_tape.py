@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import blasgraph as bg
 from blasgraph import lazy
 from blasgraph.scheduler.runtime.jobs.intake import Intake
+from blasgraph.scheduler.runtime.jobs.tape import Tape
 from tests.support import rig
 
 SIDE = 12
@@ -121,6 +122,21 @@ def test_random_loops_in_several_threads_beside_failures_give_numpys_values(sett
         for result in results:
             with pytest.raises(bg.DeviceError, match="not positive definite"):
                 result.get()
+
+
+def test_an_index_out_of_range_concerns_no_other_thread(monkeypatch):
+    def cut_after_another_thread(tape):
+        reads.append(pool.submit(lambda: (x + 1).get()))
+        concurrent.futures.wait(reads)
+        cut(tape)
+
+    reads, cut = [], Tape._cut
+    with rig.scheduler() as scheduler, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        x, rows = scheduler.put(ONES), scheduler.put([SIDE], "int64")
+        monkeypatch.setattr(Tape, "_cut", cut_after_another_thread)
+        with pytest.raises(IndexError):
+            x[rows].get()
+        assert_array_equal([read.result() for read in reads], [ONES + 1] * 2)
 
 
 def test_a_thread_sees_its_operators_while_another_is_submitting_them(monkeypatch):
