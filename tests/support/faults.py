@@ -34,6 +34,10 @@ class FailedEvent(cl.UserEvent):
         super().__init__(context)
         self.set_status(cl.command_execution_status.COMPLETE)
 
+    def get_info(self, name):
+        is_status = name == cl.event_info.COMMAND_EXECUTION_STATUS
+        return self.command_execution_status if is_status else super().get_info(name)
+
     def wait(self):
         raise cl.RuntimeError("injected failure in execution")
 
