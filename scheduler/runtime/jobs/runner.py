@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from operator import attrgetter
+from traceback import clear_frames
 from typing import Literal
 
 import numpy as np
@@ -50,6 +51,7 @@ class Runner:
         try:
             return self._try(job, in_flight)
         except BaseException as error:
+            clear_frames(error.__traceback__)  # they refer to the error, and that cycle would keep the operands alive
             if job.mode:  # a job in flight might be run again, and would then wipe out the marks of this failure
                 job.doom = error
                 return _in_mode(job, RunMode.ALONE)

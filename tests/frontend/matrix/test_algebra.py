@@ -5,6 +5,7 @@ import gc
 import logging
 import operator
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pyopencl as cl
@@ -330,6 +331,18 @@ def test_temporaries_are_freed_when_their_last_reader_ends():
             scheduler.wait()
             scheduler.zeros(1)
             assert rig.pools(scheduler)[0].lent_bytes == 64 * 64 * 8
+        finally:
+            gc.enable()
+
+
+def test_the_operand_of_a_failed_call_is_freed_without_the_garbage_collector():
+    with rig.scheduler() as scheduler:
+        gc.disable()
+        try:
+            with suppress(np.linalg.LinAlgError):
+                bg.cholesky(scheduler.zeros((64, 64)) - 1, uplo="lower")
+            scheduler.zeros(1)
+            assert rig.pools(scheduler)[0].lent_bytes == 0
         finally:
             gc.enable()
 
