@@ -125,6 +125,10 @@ def _exchange_demand(exchange: Exchange, commands: Sequence[Command], machine: M
     return demand._replace(feeder=Feeder(exchange.send, lag)) if isinstance(exchange, Receive) else demand
 
 
+def chunks_of(exchange: Exchange, machine: Machine) -> int:
+    return -(-exchange.nbytes // _chunk_bytes(machine))
+
+
 def _chunk_bytes(machine: Machine) -> int:
     return hardware.exchange_chunk_bytes(direct=machine.peer_gb_s is not None)
 

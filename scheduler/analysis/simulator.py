@@ -2,57 +2,117 @@
 
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
-from blasgraph.scheduler.analysis.demands import Resource, find_demands
+from blasgraph.scheduler.analysis.demands import Demand, Resource, chunks_of, find_demands
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.memory.commands import Command, CommandList, Compute, Exchange, Upload, turn_of
-from blasgraph.scheduler.memory.thin_exchanges import order_for_one_thread
+from blasgraph.scheduler.memory.commands import LAUNCHES, Command, CommandList, Compute, Exchange, Upload, turn_of
+from blasgraph.scheduler.memory.lanes import has_one_thread, lane_of
 from blasgraph.scheduler.planning.cost import hardware
 from blasgraph.scheduler.planning.planner import Schedule
 
+Times = list[tuple[float, float]]
 
-def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) -> list[tuple[float, float]]:
-    """When each command starts and ends.
+_THE_THREAD = "the thread"
 
-    Queues run in order. A device runs one kernel at a time, the host stages one tile at a time at its full rate,
-    and no command starts before Python has had time to enqueue it. A lone thread loses time whenever it waits for an
-    exchange's turn.
+
+class Simulation(NamedTuple):
+    times: Times
+    """When each command starts and ends."""
+    enqueued: list[float]
+    """When the host began to enqueue each."""
+
+    @property
+    def seconds(self) -> float:
+        return max((end for _, end in self.times), default=0.0)
+
+
+class _Task(NamedTuple):
+    """A command on its queue, or the host's work to put it there."""
+
+    queue: Hashable
+    demand: Demand
+    after: tuple[int, ...]
+    """The tasks that must end first."""
+    behind: tuple[tuple[int, float], ...] = ()
+    """The tasks that must start first, and by how long."""
+    earliest: float = 0.0
+
+
+def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) -> Simulation:
+    """Queues run in order. A device runs one kernel at a time, the host stages one tile at a time at its full rate,
+    and no command starts before Python has had time to enqueue it.
     """
-    commands = command_list.commands
-    demands = find_demands(schedule, command_list, machine)
-    order, has_one_thread = _enqueueing_order(schedule, commands)
-    enqueued = _enqueue_times(schedule, commands, order, has_one_thread)
-    earliest, holding_up = enqueued.copy(), _exchanges_before(commands, order) if has_one_thread else {}
-    queues: defaultdict[tuple[int, str], deque[int]] = defaultdict(deque)
+    commands, demands = command_list.commands, find_demands(schedule, command_list, machine)
+    order = sorted(range(len(commands)), key=lambda index: _turn(commands, index))
+    is_lone = has_one_thread(schedule, commands)
+    each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
+    costs = [each + _launching_seconds(schedule, command) for command in commands]
+    if is_lone and len({command.device for command in commands}) > 1:
+        return _polled(commands, demands, costs, order, machine)
+    enqueued, now = [0.0] * len(commands), 0.0
     for index in order:
-        queues[commands[index].device, commands[index].queue].append(index)
-    times: list[tuple[float, float] | None] = [None] * len(commands)
-    blocked: defaultdict[int, list[deque[int]]] = defaultdict(list)
+        enqueued[index], now = now, now + costs[index]
+    tasks = [
+        _Task((command.device, command.queue), demand, command.after + demand.after, _fed_by(demand), moment)
+        for command, demand, moment in zip(commands, demands, enqueued, strict=True)
+    ]
+    return Simulation(_play(tasks, order), enqueued)
+
+
+def _polled(
+    commands: Sequence[Command], demands: Sequence[Demand], costs: Sequence[float], order: list[int], machine: Machine
+) -> Simulation:
+    """One thread goes round the lanes. It enqueues an exchange once that can run, and a launch once its inputs are on
+    their way. So each command is two tasks, and the thread's are numbered after the queues'.
+    """
+    count, each = len(commands), hardware.LONE_DISPATCH_SECONDS
+    chunks = [chunks_of(command, machine) if isinstance(command, Exchange) else 1 for command in commands]
+
+    def launchable_after(earlier: int, device: int) -> int:
+        return count + earlier if chunks[earlier] == 1 and commands[earlier].device == device else earlier
+
+    running, enqueueing = [], []
+    for index, (command, demand) in enumerate(zip(commands, demands, strict=True)):
+        lane, after = lane_of(command), command.after + demand.after
+        running.append(_Task(lane, demand, after, ((count + index, each),)))
+        if isinstance(command, LAUNCHES):
+            after = tuple([launchable_after(earlier, command.device) for earlier in after])
+        work = Demand(0.0, ((_THE_THREAD, costs[index] * chunks[index]),))
+        enqueueing.append(_Task((_THE_THREAD, lane), work, after, _fed_by(demand)))
+    times = _play(running + enqueueing, [*order, *(count + index for index in order)])
+    return Simulation(
+        [(start - each, end - each) for start, end in times[:count]], [start for start, _ in times[count:]]
+    )
+
+
+def _play(tasks: Sequence[_Task], order: Iterable[int]) -> Times:
+    queues: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+    for index in order:
+        queues[tasks[index].queue].append(index)
+    times: list[tuple[float, float] | None] = [None] * len(tasks)
+    blocked: defaultdict[int, list[tuple[deque[int], float]]] = defaultdict(list)
     runnable: list[tuple[float, int, deque[int]]] = []
     free: defaultdict[Resource, float] = defaultdict(float)
 
-    def offer(queue: deque[int]) -> None:
-        index = queue[0]
-        ready = earliest[index]
-        _, _, feeder, also_after = demands[index]
-        after = commands[index].after + also_after
-        lags = {feeder.command: feeder.lag} if feeder else {}
-        if (exchange := holding_up.get(index)) is not None:
-            lags[exchange] = max(lags.get(exchange, 0), enqueued[index] - enqueued[exchange])
-        for earlier in *after, *lags:
-            time = times[earlier]
-            if time is None:
-                blocked[earlier].append(queue)
-                return
-            ready = max(ready, time[1] if earlier in after else 0, time[0] + lags.get(earlier, 0))
-        heapq.heappush(runnable, (ready, index, queue))
+    def offer(queue: deque[int], ready: float) -> None:
+        _, _, after, behind, earliest = tasks[queue[0]]
+        for earlier in after:
+            if not (time := times[earlier]):
+                return blocked[earlier].append((queue, ready))
+            ready = max(ready, time[1])
+        for earlier, lag in behind:
+            if not (time := times[earlier]):
+                return blocked[earlier].append((queue, ready))
+            ready = max(ready, time[0] + lag)
+        return heapq.heappush(runnable, (max(ready, earliest), queue[0], queue))
 
     for queue in queues.values():
-        offer(queue)
+        offer(queue, 0.0)
     while runnable:
         ready, index, queue = heapq.heappop(runnable)
-        own, shared, feeder, _ = demands[index]
+        own, shared, feeder, _ = tasks[index].demand
         all_free = max([free[resource] for resource, _ in shared], default=0.0)
         if all_free > ready:  # whoever is first in the list goes first when they are
             heapq.heappush(runnable, (all_free, index, queue))
@@ -66,48 +126,23 @@ def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) ->
         times[index] = ready, end
         queue.popleft()
         if queue:
-            earliest[queue[0]] = max(earliest[queue[0]], end)
-            offer(queue)
+            offer(queue, end)
         for waiting in blocked.pop(index, ()):
-            offer(waiting)
+            offer(*waiting)
     played = [time for time in times if time is not None]
-    assert len(played) == len(commands), "every wait points backwards, so every command runs"
+    assert len(played) == len(tasks), "every wait points backwards, so every command runs"
     return played
 
 
-def enqueue_times(schedule: Schedule, commands: Sequence[Command]) -> list[float]:
-    """When Python has had the time to enqueue each command."""
-    return _enqueue_times(schedule, commands, *_enqueueing_order(schedule, commands))
+def _fed_by(demand: Demand) -> tuple[tuple[int, float], ...]:
+    return (demand.feeder,) if demand.feeder else ()
 
 
-def _enqueue_times(schedule: Schedule, commands: Sequence[Command], order: list[int], one_thread: bool) -> list[float]:
-    times, now = [0.0] * len(commands), 0.0
-    for index in order:
-        times[index] = now
-        now += hardware.LONE_DISPATCH_SECONDS if one_thread else hardware.DISPATCH_SECONDS
-        if isinstance(command := commands[index], Compute):
-            now += hardware.launching_seconds(schedule.graph.steps[command.node].work)
-    return times
+def _launching_seconds(schedule: Schedule, command: Command) -> float:
+    return hardware.launching_seconds(schedule.graph.steps[command.node].work) if isinstance(command, Compute) else 0.0
 
 
-def _enqueueing_order(schedule: Schedule, commands: Sequence[Command]) -> tuple[list[int], bool]:
-    """And whether one thread does it all. An upload that shares another's staging is enqueued along with that one."""
-
-    def turn(index: int) -> int:
-        command = commands[index]
-        return (
-            command.leader if isinstance(command, Upload) and command.leader is not None else turn_of(commands, index)
-        )
-
-    order = order_for_one_thread(schedule, commands)
-    return order or sorted(range(len(commands)), key=turn), bool(order)
-
-
-def _exchanges_before(commands: Sequence[Command], order: Sequence[int]) -> dict[int, int | None]:
-    """For each command, the latest exchange that is enqueued before it."""
-    found: dict[int, int | None] = {}
-    latest = None
-    for index in order:
-        found[index] = latest
-        latest = index if isinstance(commands[index], Exchange) else latest
-    return found
+def _turn(commands: Sequence[Command], index: int) -> int:
+    """An upload that shares another's staging is enqueued along with that one."""
+    command = commands[index]
+    return command.leader if isinstance(command, Upload) and command.leader is not None else turn_of(commands, index)

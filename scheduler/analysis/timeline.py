@@ -8,7 +8,7 @@ from typing import NamedTuple
 from blasgraph.scheduler.analysis.host_times import HostTimes, Issue, JobTimes
 from blasgraph.scheduler.analysis.idleness.gaps import Idleness, find_gaps
 from blasgraph.scheduler.analysis.planned import PlannedJob, node_of
-from blasgraph.scheduler.analysis.simulator import enqueue_times, simulate
+from blasgraph.scheduler.analysis.simulator import simulate
 from blasgraph.scheduler.analysis.spans import RELAYED_KINDS, JobSpan, Span, Traffic, bytes_of
 from blasgraph.scheduler.memory.commands import Command, Release, Transfer, Wait, receives_by_send
 
@@ -114,8 +114,8 @@ class Timeline:
 
 def simulated_timeline(planned: PlannedJob) -> Timeline:
     schedule, commands = planned.schedule, planned.command_list.commands
-    times = simulate(schedule, planned.command_list, planned.machine)
-    issues = zip(commands, enqueue_times(schedule, commands), strict=True)
+    times, enqueued = simulate(schedule, planned.command_list, planned.machine)
+    issues = zip(commands, enqueued, strict=True)
     host = HostTimes([Issue(time, command.queue, None) for command, time in issues], builds=())
     direct = range(len(commands)) if planned.machine.peer_gb_s else ()
     return Timeline(planned, times, host, simulated=True, residue_flops=planned.fast_flops, direct_exchanges=direct)

@@ -48,7 +48,7 @@ class _Trial:
 
     @cached_property
     def seconds(self) -> float:
-        return max(end for _, end in simulate(self.schedule, self._command_list, self._machine))
+        return simulate(self.schedule, self._command_list, self._machine).seconds
 
     @property
     def _is_resident(self) -> bool:

@@ -53,7 +53,7 @@ def planner_and_program(call, n, k, location, machine, gib):
 
 def simulated_seconds(planner, program, divisions):
     schedule = planner.schedule(program, [], divisions=divisions)
-    return max(end for _, end in simulate(schedule, lower(schedule, {}), planner.machine))
+    return simulate(schedule, lower(schedule, {}), planner.machine).seconds
 
 
 # The case, and then for each of its calls the tile and the number of devices.

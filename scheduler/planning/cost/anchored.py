@@ -61,11 +61,9 @@ class AnchoredEstimate(NamedTuple):
         return min(len(self.team), math.prod(map(len, self.cells)))
 
     def _command_seconds(self) -> float:
-        is_thin = all(
-            view.nbytes <= hardware.THIN_BYTES and self.matrices[view.matrix].stays_on_devices
-            for view in self.travelling
-        )
-        return hardware.LONE_DISPATCH_SECONDS if is_thin else hardware.DISPATCH_SECONDS
+        stays = all(self.matrices[view.matrix].stays_on_devices for view in self.travelling)
+        is_lone = stays and hardware.shares_one_thread([target.model for target in self.team])
+        return hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
 
     def _busiest_share(self, cuts: Cuts) -> float:
         step = self.call.steps[0]

@@ -148,6 +148,6 @@ class Estimate:
         copied = load.pattern.commands_per_upload * traffic.uploaded + traffic.downloaded
         copies = copied / load.share / load.tile_bytes
         exchanges = sum(flow.blocks * flow.parts * flow.readers for flow in self._flows)  # one sends, the rest receive
-        is_thin = not copies and all(flow.nbytes <= hardware.THIN_BYTES for flow in self._flows)
-        each = hardware.LONE_DISPATCH_SECONDS if is_thin else hardware.DISPATCH_SECONDS
+        is_lone = not copies and hardware.shares_one_thread([target.model for target in load.team])
+        each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
         return each * (load.steps + copies + exchanges + self._packs)

@@ -1,6 +1,7 @@
 """The cost model: how long things take on a modelled device. Tile choice, placement and the simulator share it."""
 
 import math
+from collections.abc import Sequence
 
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Work
@@ -12,13 +13,10 @@ DISPATCH_SECONDS = 130e-6
 A copy of one chunk takes a little over half of this, and most tiles are several."""
 
 LONE_DISPATCH_SECONDS = 32e-6
-"""The same where one thread serves all devices. It does so if only kernels and thin exchanges are to be enqueued."""
+"""The same where one thread serves all devices. An exchange takes it for each chunk."""
 
 AHEAD_SECONDS, AHEAD_COMMANDS = 0.2, 256
 """How far the host may run ahead of a device. What is enqueued cannot be stopped."""
-
-THIN_BYTES = 64 * MiB
-"""An exchange is thin if its whole rows, or its whole columns, take no more than this."""
 
 LAUNCH_SECONDS = 5e-6
 """Device time to start a kernel or a copy."""
@@ -41,6 +39,13 @@ EXCHANGE_RING_BYTES = 256 * MiB
 """A device that sends may be this far ahead of the slowest one that receives."""
 
 FEWEST_SLOTS = 2
+
+
+def shares_one_thread(team: Sequence[DeviceModel]) -> bool:
+    """Whether one thread serves these devices if nothing passes to or from the host's arrays. It keeps asking each how
+    far it has come, which would take a core from a CPU's kernels.
+    """
+    return len(team) <= 1 or not any(device.shares_host_memory for device in team)
 
 
 def launching_seconds(work: Work) -> float:

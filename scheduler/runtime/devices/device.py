@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import numpy as np
@@ -164,6 +164,11 @@ def status_of(event: cl.Event) -> int:
         return int(event.command_execution_status)
     except cl.Error:
         return -1
+
+
+def have_ended(events: Iterable[cl.Event]) -> bool:
+    """Whether a wait for them would return at once. Only that wait shows their writes, and their errors."""
+    return all(status_of(event) <= 0 for event in events)
 
 
 def tick_seconds(handle: cl.Device) -> float:

@@ -6,18 +6,19 @@ never held up by a later one, and its slots come free: the rings cannot deadlock
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import cast
 
 import pyopencl as cl
 
 from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.memory.commands import Exchange, Receive
+from blasgraph.scheduler.runtime.devices.device import have_ended
 from blasgraph.scheduler.runtime.execute.parameters import Values
 from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 from blasgraph.scheduler.runtime.execute.status import CommandStatus, StoppedError
+from blasgraph.scheduler.runtime.pauses import Pauses
 from blasgraph.scheduler.runtime.storage.copies import Rows
 from blasgraph.scheduler.runtime.transport.carriers import Carrier, Chunk
 from blasgraph.scheduler.runtime.transport.chunks import cut_into_chunks
@@ -25,11 +26,14 @@ from blasgraph.scheduler.runtime.transport.chunks import cut_into_chunks
 
 @dataclass(eq=False)
 class _Copy:
-    """One command's copy of one chunk, for which another thread waits."""
+    """One command's copy of one chunk, for which another lane waits."""
 
     command: int
     events: list[cl.Event] | None = None
     """None until it is enqueued."""
+
+    def has_ended(self) -> bool:
+        return self.events is not None and have_ended(self.events)
 
 
 @dataclass(eq=False)
@@ -57,14 +61,14 @@ class Exchanges:
         self._deliveries = {send: self._plan_deliveries(send) for send in prepared.receives}
         self._rings: defaultdict[int, deque[_Delivery]] = defaultdict(deque)
 
-    def issue(self, index: int) -> None:
+    def issue(self, index: int) -> Pauses:
         command = self._commands[index]
         if not isinstance(command, Receive):
-            self._send(index)
+            yield from self._send(index)
         elif not self._status.issued[index]:
             # A device takes all its parts of a chunk at once, or it would hold the slot that it is waiting for.
             own = [other for other in self._receives[command.send] if self._commands[other].device == command.device]
-            self._receive(command.send, own)
+            yield from self._receive(command.send, own)
 
     def _plan_deliveries(self, send: int) -> list[_Delivery]:
         command, receives = self._commands[send], self._receives[send]
@@ -75,57 +79,61 @@ class Exchanges:
             for rect in cut_into_chunks(command.rect, self._carrier.chunk_bytes // command.dtype.itemsize)
         ]
 
-    def _send(self, index: int) -> None:
-        self._begin(index)
+    def _send(self, index: int) -> Pauses:
+        yield from self._begin(index)
         ring = self._rings[self._commands[index].device]
         for delivery in self._deliveries[index]:
-            delivery.slot = len(ring) if len(ring) < self._carrier.slots else self._free_slot(ring.popleft())
+            delivery.slot = len(ring)
+            if len(ring) == self._carrier.slots:
+                oldest = ring.popleft()
+                for copy in oldest.collections:
+                    yield from self._await(copy)
+                delivery.slot = oldest.slot
             ring.append(delivery)
             source = self._rows(index, delivery.rect)
-            self._enqueue(
-                delivery.post, partial(self._carrier.post, self._chunk(delivery), self._queues[index], source)
-            )
+            self._start(index)
+            self._note(delivery.post, self._carrier.post(self._chunk(delivery), self._queues[index], source))
         self._status.mark_issued(index)
 
-    def _receive(self, send: int, receives: Sequence[int]) -> None:
+    def _receive(self, send: int, receives: Sequence[int]) -> Pauses:
         for index in receives:
-            self._begin(index)
+            yield from self._begin(index)
         for delivery in self._deliveries[send]:
             for copy in delivery.collections:
                 if copy.command in receives:
-                    self._await(delivery.post)
-                    self._enqueue(copy, partial(self._collect, delivery, copy.command))
+                    yield from self._await(delivery.post)
+                    yield from self._collect(delivery, copy)
         for index in receives:
             self._status.mark_issued(index)
 
-    def _collect(self, delivery: _Delivery, index: int) -> list[cl.Event]:
-        command = self._commands[index]
+    def _collect(self, delivery: _Delivery, copy: _Copy) -> Pauses:
+        index, command, chunk = copy.command, self._commands[copy.command], self._chunk(delivery)
         rect, itemsize = command.rect.intersection(delivery.rect), command.dtype.itemsize
         top, bottom, left, right = rect.relative_to(delivery.rect)
         part, device = Rect(top, bottom, left * itemsize, right * itemsize), self._devices[command.device]
-        return self._carrier.collect(self._chunk(delivery), part, device, self._queues[index], self._rows(index, rect))
+        self._start(index)
+        yield from self._carrier.fetch(chunk, part, device)
+        self._note(copy, self._carrier.collect(chunk, part, device, self._queues[index], self._rows(index, rect)))
 
-    def _begin(self, index: int) -> None:
+    def _begin(self, index: int) -> Pauses:
         """Wait on the host until the command can run. A copy that waited in its queue would hold up others."""
+        yield from self._status.until_finished(self._commands[index].after)
         self._status.await_finished(self._commands[index].after)
         self._status.events[index] = []
 
-    def _free_slot(self, oldest: _Delivery) -> int:
-        for copy in oldest.collections:
-            self._await(copy)
-        return oldest.slot
+    def _start(self, index: int) -> None:
+        self._status.check()
+        self._status.started[index] = self._status.started[index] or time.perf_counter()
 
-    def _enqueue(self, copy: _Copy, enqueue: Callable[[], list[cl.Event]]) -> None:
-        index, status = copy.command, self._status
-        status.check()
-        status.started[index] = status.started[index] or time.perf_counter()
-        events = enqueue()
-        status.events[index] += events
-        self._queues[index].flush()
+    def _note(self, copy: _Copy, events: list[cl.Event]) -> None:
+        self._status.events[copy.command] += events
+        self._queues[copy.command].flush()
         copy.events = events
-        status.wake(copy)
+        self._status.wake(copy)
 
-    def _await(self, copy: _Copy) -> None:
+    def _await(self, copy: _Copy) -> Pauses:
+        if not copy.has_ended():
+            yield copy.has_ended
         if copy.events is None:
             self._status.sleep_until(copy, lambda: copy.events is not None)
         self._status.check()

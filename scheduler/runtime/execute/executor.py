@@ -3,7 +3,7 @@
 Within a device a dependency is an event in a wait list, so the host runs ahead and kernels follow back to back.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -27,6 +27,7 @@ from blasgraph.scheduler.runtime.hook import perform
 from blasgraph.scheduler.runtime.memory.pool import BufferPool
 from blasgraph.scheduler.runtime.memory.residents import Residents
 from blasgraph.scheduler.runtime.memory.staging import Staging
+from blasgraph.scheduler.runtime.pauses import Pause, no_wait, run_in_turn, run_through
 from blasgraph.scheduler.runtime.storage.interface import Storage
 from blasgraph.scheduler.runtime.threads import WorkerPool
 
@@ -64,7 +65,7 @@ class Execution:
         self.is_timed = self._queues is prepared.queues
         self.status = CommandStatus(prepared)
         self.transfers: Transfers | None = None
-        self._threads = None if prepared.is_small else JobThreads(self.status)
+        self._threads = None if prepared.is_small or prepared.is_polled else JobThreads(self.status)
 
     def issue(self, storages: Mapping[str, Storage], behind: LastEvents | None = None) -> None:
         """Enqueue every command, and do the host's copies. `behind` has the events of a job that must finish first."""
@@ -88,6 +89,9 @@ class Execution:
                 self.values += prepared.reports.take_buffers(prepared.devices)
             except cl.Error as error:
                 self.status.fail(0, error)
+        if prepared.is_polled:
+            self._poll_lanes()
+            return
         if threads:
             for lane in prepared.lanes[1:]:
                 threads.start(self._resources.workers, lane[0].indices[0], partial(self._run_lane, lane))
@@ -160,7 +164,7 @@ class Execution:
                     return
                 command = prepared.commands[index]
                 if self._exchanges and isinstance(command, Exchange):
-                    self._exchanges.issue(index)
+                    run_through(self._exchanges.issue(index))
                 elif self.transfers and isinstance(command, Transfer):
                     self.transfers.issue(index)
                 elif isinstance(command, _HOST_WAITS):
@@ -170,6 +174,35 @@ class Execution:
             if len(prepared.lanes) > 1:
                 self._lend_core(indices_of(lane))
         except BaseException as error:
+            status.fail(index, error)
+
+    def _poll_lanes(self) -> None:
+        lanes = [self._pausing(lane) for lane in self.prepared.lanes]
+        try:
+            run_in_turn(lanes, self.status.errors.__len__)
+        except BaseException as error:
+            self.status.fail(0, error)
+        for lane in lanes:  # a job that has stopped may be in the middle of a peer copy
+            lane.close()
+
+    def _pausing(self, lane: Lane) -> Generator[Pause, None, None]:
+        """A lane without uploads and downloads. It pauses after each launch too, so that no exchange waits long."""
+        commands, status, index = self.prepared.commands, self.status, 0
+        try:
+            for indices, awaited in lane:
+                yield from status.until_finished(() if awaited is None else [awaited])
+                for index in indices:
+                    command = commands[index]
+                    if self._exchanges and isinstance(command, Exchange):
+                        yield from self._exchanges.issue(index)
+                    elif isinstance(command, _HOST_WAITS):
+                        yield from status.until_finished(command.after)
+                        self._wait_on_host(index, command)
+                    else:
+                        yield from status.until_launchable(index)
+                        self._launch([index])
+                        yield no_wait
+        except Exception as error:
             status.fail(index, error)
 
     def _launch(self, indices: list[int]) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from blasgraph.decompose.program import Program, accesses
@@ -21,7 +22,7 @@ from blasgraph.scheduler.memory.commands import (
     receives_by_send,
     turn_of,
 )
-from blasgraph.scheduler.memory.thin_exchanges import order_for_one_thread
+from blasgraph.scheduler.memory.lanes import has_one_thread, lane_of
 from blasgraph.scheduler.planning.cost.hardware import AHEAD_COMMANDS, AHEAD_SECONDS, exchange_chunk_bytes
 from blasgraph.scheduler.planning.planner import Schedule
 from blasgraph.scheduler.runtime.devices.device import Device, DeviceFaultError
@@ -76,6 +77,8 @@ class PreparedCommands:
             for receive in receives
         }
         self.largest_send = max((command.nbytes for command in commands if isinstance(command, Send)), default=0)
+        self.is_polled = len(self.used_devices) > 1 and has_one_thread(schedule, commands)
+        """If so, one thread takes its lanes in turn, and each device's launches share a queue."""
         self.is_one_step = len(schedule.order) <= 1
         most_bytes = _SMALL_STEP_BYTES if self.is_one_step else _SMALL_JOB_BYTES
         copies_arrays = self.has_transfers and not all(layout.stays_on_devices for layout in schedule.program.layouts)
@@ -88,7 +91,7 @@ class PreparedCommands:
         suits_one_thread = len(self.used_devices) <= 1 or (
             schedule.seconds < _SMALL_TEAM_SECONDS and self.largest_send <= exchange_chunk_bytes(direct=False)
         )
-        self.is_small = is_few and suits_one_thread
+        self.is_small = is_few and suits_one_thread and not self.is_polled
         """One thread enqueues a small job, since handing over would cost more than overlap could save."""
         uses_callers_buffers = any(layout.location == "device" for layout in schedule.matrices.values())
         self.is_on_one_queue = self.is_small and len(self.used_devices) == 1 and not uses_callers_buffers
@@ -103,21 +106,20 @@ class PreparedCommands:
         self.commits_memory = len(schedule.program.requests) > 1 and _overwrites_an_input(schedule.program)
         """If so, it could not be run again after its first calls, so a lack of memory must show before them."""
 
-        order = order_for_one_thread(schedule, commands) if len(self.used_devices) > 1 else None
         self.queue_names = [
-            COMPUTE_QUEUES[0] if self.is_small or (order and isinstance(command, LAUNCHES)) else command.queue
+            COMPUTE_QUEUES[0] if self.is_small or (self.is_polled and isinstance(command, LAUNCHES)) else command.queue
             for command in commands
         ]
         self.queues = [devices[c.device].queues[name] for c, name in zip(commands, self.queue_names, strict=True)]
         self.untimed_queues = self.queues
-        if order or (self.is_small and schedule.seconds < TIMED_SECONDS):
+        if self.is_polled or (self.is_small and schedule.seconds < TIMED_SECONDS):
             self.untimed_queues = [
                 devices[command.device].untimed_queue if name == COMPUTE_QUEUES[0] else queue
                 for command, name, queue in zip(commands, self.queue_names, self.queues, strict=True)
             ]
         self.last_on_queue = list({name: index for index, name in enumerate(self.queue_names)}.values())
-        self.lanes = [self._paced(indices) for indices in ([order] if order else self._split_into_lanes())]
-        has_flat_lists = order or self.is_on_one_queue
+        self.lanes = [self._paced(indices) for indices in self._split_into_lanes()]
+        has_flat_lists = self.is_polled or self.is_on_one_queue
         self.watched: Container[int] = self._watched_launches() if has_flat_lists else range(len(commands))
         """Other launches need no event, unless it is for a timestamp. A later one in their queue speaks for them."""
         self.buffers_after: dict[int | None, list[tuple[int, int, int]]] = {}
@@ -169,17 +171,19 @@ class PreparedCommands:
         return fault
 
     def _watched_launches(self) -> set[int]:
-        """Those that the host waits for, and each device's last one before the host may have to wait."""
-        commands, (lane,) = self.commands, self.lanes
-        watched = {
-            earlier
-            for command in commands
-            for earlier in command.after
-            if not isinstance(command, LAUNCHES) or commands[earlier].device != command.device
-        }
-        for indices, _ in lane:
-            watched.update({commands[index].device: index for index in indices}.values())
-        return watched | {stretch.awaited for stretch in lane if stretch.awaited is not None}
+        """Those that the host waits for, and each lane's last one before the host may have to wait."""
+        commands = self.commands
+
+        def concerns_host(earlier: int, later: int) -> bool:
+            first, second = commands[earlier], commands[later]
+            return not (isinstance(first, LAUNCHES) and isinstance(second, LAUNCHES) and first.device == second.device)
+
+        waits = [(one, index) for index, c in enumerate(commands) for one in c.after if concerns_host(one, index)]
+        watched, waiting = {earlier for earlier, _ in waits}, {later for _, later in waits}
+        for indices, awaited in chain.from_iterable(self.lanes):
+            watched.update(index for index, following in pairwise(indices) if following in waiting)
+            watched.update(indices[-1:], () if awaited is None else [awaited])
+        return watched
 
     def _split_into_lanes(self) -> Iterable[Sequence[int]]:
         """Each device has a lane for uploads, one for kernels and one for downloads, so that none holds up another.
@@ -193,8 +197,7 @@ class PreparedCommands:
             return [sorted(in_turn, key=lambda index: index not in free)]
         lanes = defaultdict(list)
         for index in in_turn:
-            command = commands[index]
-            lanes[command.device, command.queue if isinstance(command, Transfer) else "kernels"].append(index)
+            lanes[lane_of(commands[index])].append(index)
         return lanes.values()
 
     def _paced(self, indices: Sequence[int]) -> Lane:

@@ -8,8 +8,9 @@ from queue import Empty, SimpleQueue
 import pyopencl as cl
 
 from blasgraph.scheduler.memory.commands import LAUNCHES, Transfer
-from blasgraph.scheduler.runtime.devices.device import DRIVER_ERRORS
+from blasgraph.scheduler.runtime.devices.device import DRIVER_ERRORS, have_ended
 from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
+from blasgraph.scheduler.runtime.pauses import Pauses
 from blasgraph.scheduler.runtime.threads import WAKE_SECONDS
 
 
@@ -82,6 +83,23 @@ class CommandStatus:
             self.await_issued(index)
             if not self.await_events(index):
                 raise StoppedError
+
+    def until_finished(self, indices: Iterable[int]) -> Pauses:
+        """The pauses after which `await_finished` does not block."""
+        for index in indices:
+            if not self.issued[index]:
+                yield partial(self.issued.__getitem__, index)
+            if not have_ended(self.events[index]):
+                yield partial(have_ended, self.events[index])
+
+    def until_launchable(self, index: int) -> Pauses:
+        """The pauses after which `wait_list` does not block."""
+        commands = self._prepared.commands
+        for earlier in commands[index].after:
+            if commands[earlier].device != commands[index].device:
+                yield from self.until_finished([earlier])
+            elif not self.issued[earlier]:
+                yield partial(self.issued.__getitem__, earlier)
 
     def await_events(self, index: int) -> bool:
         """Wait for the events that a command has so far. Returns whether they all succeeded."""

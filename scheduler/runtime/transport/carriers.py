@@ -12,6 +12,7 @@ from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.planning.cost import hardware
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.hook import perform
+from blasgraph.scheduler.runtime.pauses import Pauses
 from blasgraph.scheduler.runtime.storage import copies
 from blasgraph.scheduler.runtime.storage.copies import Rows
 from blasgraph.scheduler.runtime.storage.pins.pinned import allocate_staging
@@ -40,7 +41,8 @@ class Carrier(ABC):
 
     Only the job whose turn it is on the sender may use that ring.
 
-    The caller waits for the events of `post` before it calls `collect`, and for those before it uses the slot again.
+    The caller waits for the events of `post` before it calls `fetch` and then `collect`. It waits for the events of
+    that before it uses the slot again.
     """
 
     is_direct: bool
@@ -61,6 +63,10 @@ class Carrier(ABC):
     @abstractmethod
     def post(self, chunk: Chunk, queue: cl.CommandQueue, source: Rows) -> list[cl.Event]:
         """Start to fill the chunk's slot, on one of the sender's queues."""
+
+    def fetch(self, chunk: Chunk, part: Rect, device: Device) -> Pauses:
+        """Bring a part of the chunk to where the device can collect it. Most carriers' slots are such a place."""
+        return iter(())
 
     @abstractmethod
     def collect(self, chunk: Chunk, part: Rect, device: Device, queue: cl.CommandQueue, target: Rows) -> list[cl.Event]:

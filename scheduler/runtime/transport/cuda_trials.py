@@ -17,6 +17,7 @@ from blasgraph.scheduler.runtime.devices.cuda.bridge import Allocation, BridgeEr
 from blasgraph.scheduler.runtime.devices.cuda.copies import CudaRect, copy_rect
 from blasgraph.scheduler.runtime.devices.cuda.shared_memory import SharedMemory
 from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.pauses import run_through
 from blasgraph.scheduler.runtime.storage.copies import Rows, copy_any_rows
 from blasgraph.scheduler.runtime.transport.carriers import Carrier, Chunk
 
@@ -79,6 +80,7 @@ def mailbox_beats_host(mailbox: SharedMemory, gpu: CudaGpu) -> bool:
 def _carry(carrier: Carrier, chunk: Chunk, part: Rect, source: Rows, receiver: Device, target: Rows) -> None:
     for event in carrier.post(chunk, chunk.sender.untimed_queue, source):
         event.wait()
+    run_through(carrier.fetch(chunk, part, receiver))
     for event in carrier.collect(chunk, part, receiver, receiver.untimed_queue, target):
         event.wait()
 

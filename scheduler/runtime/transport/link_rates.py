@@ -14,6 +14,7 @@ from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.planning.cost.hardware import exchange_chunk_bytes
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.devices.speed.rates import Rates, RatesFile
+from blasgraph.scheduler.runtime.pauses import run_through
 from blasgraph.scheduler.runtime.transport.carrier_choice import Carriers
 from blasgraph.scheduler.runtime.transport.carriers import Carrier, Chunk, Relay
 from blasgraph.scheduler.units import MiB
@@ -79,7 +80,12 @@ def _copies(carrier: Carrier, chunk: Chunk, receiver: Device) -> tuple[Copy, Cop
     post = partial(carrier.post, chunk, chunk.sender.queues["download"], source)
     cl.wait_for_events(post())
     whole = Rect.whole(1, chunk.width)
-    return post, partial(carrier.collect, chunk, whole, receiver, receiver.queues["upload"], target)
+
+    def collect() -> list[cl.Event]:
+        run_through(carrier.fetch(chunk, whole, receiver))
+        return carrier.collect(chunk, whole, receiver, receiver.queues["upload"], target)
+
+    return post, collect
 
 
 def _seconds_at_once(copies: Sequence[Copy]) -> float:

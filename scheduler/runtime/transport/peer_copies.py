@@ -16,6 +16,7 @@ from blasgraph.scheduler.runtime.devices.cuda.bridge import BridgeError, CudaGpu
 from blasgraph.scheduler.runtime.devices.cuda.shared_memory import SharedMemory
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.devices.forks import is_forked
+from blasgraph.scheduler.runtime.pauses import Pauses
 from blasgraph.scheduler.runtime.storage import copies
 from blasgraph.scheduler.runtime.storage.copies import Rows
 from blasgraph.scheduler.runtime.transport.carriers import Carrier, Chunk, Relay, Routes, copy_rows, slot_bytes
@@ -48,12 +49,15 @@ class _CudaCopies(Carrier):
         with self._mailboxes[chunk.sender, chunk.slot].for_opencl(queue) as outbox:
             return copy_rows(chunk.sender, queue, chunk.rows_in(outbox), source)
 
-    def collect(self, chunk: Chunk, part: Rect, device: Device, queue: cl.CommandQueue, target: Rows) -> list[cl.Event]:
+    def fetch(self, chunk: Chunk, part: Rect, device: Device) -> Pauses:
         outbox, inbox = self._mailboxes[chunk.sender, chunk.slot], self._mailboxes[device, _INBOX]
         start, nbytes = part.top * chunk.width, part.shape[0] * chunk.width
+        yield lambda: inbox.is_released() and outbox.is_released()
         with inbox.for_cuda() as there, outbox.for_cuda() as here:
-            self._gpus[device].copy(there + start, here + start, nbytes)
-        with inbox.for_opencl(queue) as buffer:
+            yield from self._gpus[device].copying(there + start, here + start, nbytes)
+
+    def collect(self, chunk: Chunk, part: Rect, device: Device, queue: cl.CommandQueue, target: Rows) -> list[cl.Event]:
+        with self._mailboxes[device, _INBOX].for_opencl(queue) as buffer:
             return copy_rows(device, queue, target, chunk.rows_in(buffer).piece(part))
 
     def close(self) -> None:
@@ -112,6 +116,16 @@ class PeerCopies(_CudaCopies):
         except BridgeError as error:
             self._give_up(error)
             raise
+
+    def fetch(self, chunk: Chunk, part: Rect, device: Device) -> Pauses:
+        try:
+            if not self._has_failed:
+                yield from super().fetch(chunk, part, device)
+        except BridgeError as error:
+            self._give_up(error)
+        outbox = self._mailboxes[chunk.sender, chunk.slot]
+        while self._has_failed and not outbox.is_free_of_cuda():
+            yield outbox.is_free_of_cuda
 
     def collect(self, chunk: Chunk, part: Rect, device: Device, queue: cl.CommandQueue, target: Rows) -> list[cl.Event]:
         if not self._has_failed:

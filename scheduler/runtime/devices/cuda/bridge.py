@@ -17,6 +17,7 @@ from blasgraph.kernels.build.queries import uuid_of
 from blasgraph.scheduler.errors import DeviceError
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.devices.forks import is_forked
+from blasgraph.scheduler.runtime.pauses import Pauses
 
 _IMPORT_EXTENSION = "cl_khr_external_memory_opaque_fd"
 _TRIAL_SECONDS = 5.0
@@ -74,6 +75,15 @@ class CudaGpu:
         """Copies between two addresses, which may be on any GPUs that this one can reach."""
         self._run("cuMemcpyDtoDAsync", target, source, nbytes, self._stream)
 
+    def copying(self, target: int, source: int, nbytes: int) -> Pauses:
+        """The same, with a pause while the copy runs."""
+        self.call_here("cuMemcpyDtoDAsync", target, source, nbytes, self._stream)
+        try:
+            yield self._is_idle
+        finally:
+            with _current(self.driver, self._context):
+                self._await_stream()
+
     def upload(self, target: int, array: NDArray[Any]) -> None:
         self._run("cuMemcpyHtoDAsync", target, array.ctypes.data, array.nbytes, self._stream)
 
@@ -104,6 +114,9 @@ class CudaGpu:
             self.call(name, *arguments)
             self._await_stream()
 
+    def _is_idle(self) -> bool:
+        return bool(self.driver.cuStreamQuery(self._stream)[0] != self.driver.CUresult.CUDA_ERROR_NOT_READY)
+
     def _await_stream(self) -> None:
         self.call("cuStreamSynchronize", self._stream)
 
@@ -124,7 +137,7 @@ class TrialGpu(CudaGpu):
 
     def _await_stream(self) -> None:
         began = time.monotonic()
-        while self.driver.cuStreamQuery(self._stream)[0] == self.driver.CUresult.CUDA_ERROR_NOT_READY:
+        while not self._is_idle():
             if (waited := time.monotonic() - began) > _TRIAL_SECONDS:
                 self.is_stuck = True
                 self.close.detach()

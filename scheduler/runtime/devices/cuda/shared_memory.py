@@ -16,7 +16,7 @@ import pyopencl as cl
 
 from blasgraph.kernels.build.queries import extension_function, loader_function
 from blasgraph.scheduler.runtime.devices.cuda.bridge import BridgeError, CudaGpu
-from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.devices.device import Device, have_ended
 
 _HANDLE_OPAQUE_FD_KHR, _DEVICE_HANDLE_LIST_KHR, _END_OF_LIST = 0x2060, 0x2051, 0
 
@@ -74,7 +74,7 @@ class SharedMemory:
     def for_opencl(self, queue: cl.CommandQueue) -> Iterator[cl.Buffer]:
         """The commands that the block puts on `queue` may use the buffer. They need not have ended when it does."""
         with self._turns:
-            self._turns.wait_for(lambda: not self._cuda_copies)
+            self._turns.wait_for(self.is_free_of_cuda)
             self._enqueue_acquire(queue)
             try:
                 yield self.buffer
@@ -98,6 +98,13 @@ class SharedMemory:
             with self._turns:
                 self._cuda_copies -= 1
                 self._turns.notify_all()
+
+    def is_released(self) -> bool:
+        """Whether `for_cuda` would not block, after a `for_opencl`."""
+        return (event := self._hand_over) is None or have_ended([event])
+
+    def is_free_of_cuda(self) -> bool:
+        return not self._cuda_copies
 
     def close(self) -> None:
         if not any(user.is_stuck for user in self._users):
