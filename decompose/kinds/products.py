@@ -22,16 +22,17 @@ def product_kind(c: View) -> Kind:
     return GEMM if c.structure == "general" else SYRK
 
 
-def _split_product(step: Step, cuts: Cuts) -> Iterator[Step]:
+def split_product(step: Step, cuts: Cuts, *, backwards: bool = False) -> Iterator[Step]:
     # C[i,j] = alpha A[i,0] B[0,j] + beta C[i,j], then C[i,j] += alpha A[i,p] B[p,j] for each later p.
     # A mirrored factor (SYMM) hands out mirrored blocks. A triangular C (SYRK) is GEMMs off its diagonal.
     a, b = step.inputs
-    depths = intervals(cuts.k)
+    direction = -1 if backwards else 1
+    depths = intervals(cuts.k)[::direction]
     a_panels = {rows: [a.block(rows, depth) for depth in depths] for rows in intervals(cuts.m)}
     b_panels = {cols: [b.block(depth, cols) for depth in depths] for cols in intervals(cuts.n)}
     uses = max(step.factor_uses, factor_uses(len(cuts.m), len(cuts.n)))
     precise, of_bytes = step.precise, step.has_byte_factors
-    for rows, cols, c_in, c in step.output_blocks(cuts):
+    for rows, cols, c_in, c in list(step.output_blocks(cuts))[::direction]:
         kind, beta = product_kind(c), step.beta
         for factors in zip(a_panels[rows], b_panels[cols], strict=True):
             yield Step(kind, factors, c_in, c, step.alpha, beta, uses, precise=precise, has_byte_factors=of_bytes)
@@ -105,6 +106,6 @@ _SYRK_COST = Cost(_syrk_flops, passes=0.5, diagonal_rows=(256, 96), products=_it
 # Several members in one launch are not packed, which a CPU's kernels need for their full rate.
 _BATCH_COST = Cost(_gemm_flops, share_of_rate=(1, 0.25))
 
-GEMM = Kind("gemm", "{0} {1}{kept}", _split_product, Grid(), each_block, _GEMM_COST)
-SYRK = Kind("syrk", "triangle({0} {1}){kept}", _split_product, Grid(), _syrk_census, _SYRK_COST)
+GEMM = Kind("gemm", "{0} {1}{kept}", split_product, Grid(), each_block, _GEMM_COST)
+SYRK = Kind("syrk", "triangle({0} {1}){kept}", split_product, Grid(), _syrk_census, _SYRK_COST)
 BATCH = Kind("batch", "each of {0} {1}", _split_batch, Members(), _batch_census, _BATCH_COST)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from blasgraph.decompose.cuts import Cuts, Lengths, between, cut, intervals, overlaid
 from blasgraph.decompose.kinds.pointwise import SCALE
-from blasgraph.decompose.kinds.products import GEMM
+from blasgraph.decompose.kinds.products import GEMM, split_product
 from blasgraph.decompose.patterns.stripes import Stripes
 from blasgraph.decompose.step import Cost, Kind, NewMatrix, Step, Tally, Work
 from blasgraph.decompose.view import View
@@ -15,10 +15,14 @@ from blasgraph.decompose.view import View
 _MOST_BLOCKS, _NARROWEST_BLOCK, _BLOCK_MULTIPLE = 4, 2048, 256
 """Four blocks of columns skip half the flops of a triangle's inverse. Narrower ones would leave a GPU partly idle."""
 
+_MOST_PEELED = 64
+"""More stripes are halved first, since each that is taken off alone is a level of recursion."""
+
 
 def _split_trsm(step: Step, cuts: Cuts) -> Iterator[Step]:
     # X[p] = alpha A[p,p]⁻¹ B[p];   X[q] = alpha B[q] - A[q,p] X[p];   X[q] = A[q,q]⁻¹ X[q]
     # The update takes alpha as its beta. Folding it in as -1/alpha would overflow.
+    # Its terms are in the order in which X[p] is finished, so that another device can start on the first.
     if len(cuts.n) > 1:
         yield from _split_stripes(step, cuts)
     elif len(cuts.m) == len(cuts.k) == 1:
@@ -27,7 +31,7 @@ def _split_trsm(step: Step, cuts: Cuts) -> Iterator[Step]:
         p, q, coupling, update_cuts = _halve(step, cuts)
         yield from p.step.split(p.cuts)
         update = Step(GEMM, (coupling, p.step.c), q.step.c_in, q.step.c, -1, step.alpha, step.factor_uses)
-        yield from update._replace(precise=step.precise).split(update_cuts)
+        yield from split_product(update._replace(precise=step.precise), update_cuts, backwards=not step.inputs[0].lower)
         yield from q.step._replace(alpha=1, c_in=q.step.c).split(q.cuts)
 
 
@@ -64,6 +68,8 @@ def _halve(step: Step, cuts: Cuts) -> tuple[_Half, _Half, View, Cuts]:
     a, b = step.reads
     diagonal = overlaid([cuts.m, cuts.k])
     middle = len(diagonal) // 2
+    if len(cuts.m) == 1 and len(diagonal) <= _MOST_PEELED:  # each stripe of A's columns then updates all that is left
+        middle = 1 if a.lower else len(diagonal) - 1
     rows, cols = intervals((sum(diagonal[:middle]), sum(diagonal[middle:]))), (0, cuts.n[0])
     halves = [
         _Half(

@@ -64,6 +64,8 @@ class Pattern:
     """Each element of C depends on the same element of the inputs."""
     can_be_anchored = False
     """It may be cut anywhere, and each step may run where its part of the largest operand lies."""
+    is_pipeline = False
+    """Along an anchor, each of its chains passes from device to device."""
     dealing = "in shares"
     """How its chains go to the devices. If they are finished from one corner on, it is "cyclically" or "in turn"."""
     has_whole_columns = False

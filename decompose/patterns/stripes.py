@@ -9,7 +9,7 @@ from blasgraph.decompose.patterns.pattern import Operands, Parts, Pattern
 class Stripes(Pattern):
     """It mixes the rows of C, so a chain is a stripe of columns. Every stripe reads all of the input."""
 
-    can_be_anchored = True
+    can_be_anchored = is_pipeline = True
 
     def chains(self, step: Operands, blocks: Shape) -> int:
         return blocks[1]
@@ -37,11 +37,6 @@ class Stripes(Pattern):
         diagonal = overlaid([seams.m, seams.k])
         is_striped = 1 in (len(seams.m), len(seams.k)) and step.shape[1] <= max(diagonal)
         return seams if is_striped and cuts == (diagonal, seams.n, diagonal) else cuts
-
-    def busiest_share(self, step: Operands, cells: Cuts, cuts: Cuts, devices: int) -> float:
-        """Each step of a chain waits for the last. So the chains pass through the devices as through a pipeline."""
-        chains, stages = len(cuts.n), min(devices, len(cells.m))
-        return (chains + stages - 1) / (chains * stages)
 
 
 class Swaps(Stripes):

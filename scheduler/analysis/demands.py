@@ -56,7 +56,7 @@ def is_staged(transfer: Transfer, schedule: Schedule, machine: Machine) -> bool:
     return not isinstance(transfer, Exchange) and hardware.is_staged(layout, machine.devices[transfer.device])
 
 
-def find_demands(schedule: Schedule, command_list: CommandList, machine: Machine) -> list[Demand]:
+def find_demands(schedule: Schedule, command_list: CommandList, machine: Machine, order: Sequence[int]) -> list[Demand]:
     @cache
     def step_demand(device: int, work: Work, method: Method) -> Demand:
         return _on_processors(device, method.arithmetic.seconds(machine.devices[device], work, method.levels))
@@ -74,7 +74,7 @@ def find_demands(schedule: Schedule, command_list: CommandList, machine: Machine
         else:
             demands.append(Demand(0.0))
     _add_lone_chunks(demands, hardware.lone_chunk_seconds(machine.host_copy_gb_s, command_list.bytes_moved))
-    _hold_senders_back(demands, commands, _chunk_bytes(machine))
+    _hold_senders_back(demands, commands, order, _chunk_bytes(machine))
     return demands
 
 
@@ -141,11 +141,13 @@ def _add_lone_chunks(demands: list[Demand], delay: float) -> None:
         demands[index] = demands[index]._replace(shared=((_HOST_COPY, seconds + delay), *others))
 
 
-def _hold_senders_back(demands: list[Demand], commands: Sequence[Command], chunk_bytes: int) -> None:
+def _hold_senders_back(
+    demands: list[Demand], commands: Sequence[Command], order: Sequence[int], chunk_bytes: int
+) -> None:
     """A `Send` starts once its first chunk fits in the sender's ring beside those that are still to be received."""
     receives = receives_by_send(commands)
     under_way: defaultdict[int, deque[tuple[int, int]]] = defaultdict(deque)
-    for index in receives:
+    for index in filter(receives.__contains__, order):
         send = commands[index]
         assert isinstance(send, Send)
         ring, awaited = under_way[send.device], []

@@ -3,12 +3,13 @@
 import heapq
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from blasgraph.scheduler.analysis.demands import Demand, Resource, chunks_of, find_demands
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.commands import LAUNCHES, Command, CommandList, Compute, Exchange, Upload, turn_of
-from blasgraph.scheduler.memory.lanes import has_one_thread, lane_of
+from blasgraph.scheduler.memory.lanes import has_one_thread, lane_of, order_in_lanes
 from blasgraph.scheduler.planning.cost import hardware
 from blasgraph.scheduler.planning.planner import Schedule
 
@@ -44,9 +45,11 @@ def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) ->
     """Queues run in order. A device runs one kernel at a time, the host stages one tile at a time at its full rate,
     and no command starts before Python has had time to enqueue it.
     """
-    commands, demands = command_list.commands, find_demands(schedule, command_list, machine)
-    order = sorted(range(len(commands)), key=lambda index: _turn(commands, index))
-    is_lone = has_one_thread(schedule, commands)
+    commands, is_lone = command_list.commands, has_one_thread(schedule, command_list.commands)
+    order = (
+        order_in_lanes(schedule, commands) if is_lone else sorted(range(len(commands)), key=partial(_turn, commands))
+    )
+    demands = find_demands(schedule, command_list, machine, order)
     each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
     costs = [each + _launching_seconds(schedule, command) for command in commands]
     if is_lone and len({command.device for command in commands}) > 1:

@@ -14,6 +14,14 @@ from blasgraph.scheduler.planning.cost.arithmetic import NATIVE, packed_factors
 from blasgraph.scheduler.planning.cost.blocks import Blocks
 from blasgraph.scheduler.planning.cost.targets import Target, is_copied
 
+_HOPS_PER_CELL = 1.5
+"""The cell that joins two on the diagonal lies with one of them about half of the time."""
+
+_COMMANDS_PER_BLOCK = 8.0
+"""In a pipeline, a block of C is fetched, passed on, finished, and sent to those that update others with it."""
+
+_PACKED_COLUMNS = 256
+
 
 class _Phase(NamedTuple):
     """Copies to or from the busiest device."""
@@ -28,6 +36,8 @@ class AnchoredEstimate(NamedTuple):
     call: Call
     cells: Cuts
     """The cuts between the parts that lie on different devices."""
+    seams: Cuts
+    """Those between its tiles, which on tied axes may differ."""
     travelling: Sequence[View]
     """The operands that do not lie with the largest."""
     team: Sequence[Target]
@@ -36,6 +46,8 @@ class AnchoredEstimate(NamedTuple):
 
     def seconds(self, cuts: Cuts) -> float:
         """The devices get the small operands, compute, and join their sums. The slowest of these sets the pace."""
+        if self._is_pipeline:
+            return max(self._pipeline(cuts))
         computing, steps, launches = self._computing(cuts)
         feeding, joining = self._feeding(cuts), self._joining(cuts)
         one_step = computing / max(1, steps * self._busiest_share(cuts))
@@ -53,12 +65,45 @@ class AnchoredEstimate(NamedTuple):
         """
         if self._devices == 1:
             return self.seconds(cuts)
+        if self._is_pipeline:
+            devices, host = self._pipeline(cuts)
+            return max(devices, host) + host / 2
         commands = self._computing(cuts)[2] + self._feeding(cuts).commands + self._joining(cuts).commands
         return self.seconds(cuts) + commands * self._command_seconds()
 
     @property
     def _devices(self) -> int:
         return min(len(self.team), math.prod(map(len, self.cells)))
+
+    @property
+    def _is_pipeline(self) -> bool:
+        return self._devices > 1 and self.call.steps[0].kind.pattern.is_pipeline
+
+    def _pipeline(self, cuts: Cuts) -> tuple[float, float]:
+        """The devices' seconds and the host's, if each chain passes along the cells on a triangle's diagonal.
+
+        A cell's first step waits only for the last block of the cell before, so with more blocks less of the updates
+        and the exchanges is exposed. Each further chain adds the time of one device.
+        """
+        step, passes, lead = self.call.steps[0], len(self.call.steps), self.team[0]
+        blocks, chains, cells = len(cuts.m), len(cuts.n), len(self.cells.m)
+        own, *_, updates = Blocks.of(step, cuts.largest).census
+        diagonal, updating = (tally.steps * lead.seconds(tally.work) / chains for tally in (own, updates))
+        block_bytes, parts = step.c.nbytes / (blocks * chains), blocks / cells
+        if step.kind.pattern.along_anchor(step, cuts, self.seams) != cuts:  # all that is left of C goes along
+            exposed, hops, hop_bytes = 1.0, cells - 1.0, block_bytes * blocks / 2
+            commands = _COMMANDS_PER_BLOCK * blocks
+        else:
+            all_updates = blocks * (blocks - 1) / 2
+            exposed = (blocks * (parts - 1) / 2 + (cells - 1) * parts) / max(1, all_updates)
+            hops, hop_bytes = _HOPS_PER_CELL * (cells - 1), block_bytes
+            commands = _COMMANDS_PER_BLOCK * blocks + all_updates * (1 if step.shape[1] < _PACKED_COLUMNS else 1.5)
+        command = self._command_seconds()
+        hop = self._exchange_seconds(hop_bytes, 1) + self._lag(hop_bytes) + 3 * command
+        first_chain = diagonal + exposed * updating + hops * hop
+        each_further = max((diagonal + updating) / min(cells, self._devices), blocks * hop / cells)
+        launching = own.steps * hardware.launching_seconds(own.work)
+        return passes * (first_chain + (chains - 1) * each_further), passes * (chains * commands * command + launching)
 
     def _command_seconds(self) -> float:
         stays = all(self.matrices[view.matrix].stays_on_devices for view in self.travelling)

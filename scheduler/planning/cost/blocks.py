@@ -88,6 +88,17 @@ def even_size(length: int, parts: int, device: DeviceModel) -> int:
     return min(length, -(-length // (parts * unit)) * unit)
 
 
+def even_sizes(shape: tuple[int, int], parts: tuple[int, int], device: DeviceModel) -> tuple[int, int]:
+    """The same for the rows and the columns. A square's coarser cuts are among its finer ones, if they can be, since a
+    triangle or a transpose is cut at both, and would otherwise have slivers.
+    """
+    (rows, cols), (down, across), finest = shape, parts, max(parts)
+    if rows != cols or finest % min(parts):
+        return even_size(rows, down, device), even_size(cols, across, device)
+    size = even_size(rows, finest, device)
+    return min(rows, finest // down * size), min(cols, finest // across * size)
+
+
 def count_dealt(pieces: int, weights: Sequence[float]) -> list[int]:
     """How many equal pieces `share_out` would give each device, worked out without dealing them one by one."""
     team = fast_enough(dict(enumerate(weights)), 1, pieces)

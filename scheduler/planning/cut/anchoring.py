@@ -1,6 +1,7 @@
 """Cuts a call along the tiles of its largest operand, the *anchor*, so that only the smaller ones have to travel."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from blasgraph.decompose.calls import Call
@@ -57,12 +58,12 @@ class Anchoring(NamedTuple):
         if step.flops and (is_one_tile or view.nbytes > sum(target.budget for target in members)):
             return None
         travelling = [each for each in step.views if not _lies_in(step, each, spreads.get(each.matrix), cells)]
-        estimate = AnchoredEstimate(call, cells, travelling, members, self.matrices, self.machine)
+        seams = tuple((each, _seams(each, view, in_tiles)) for each in call.steps)
+        estimate = AnchoredEstimate(call, cells, seams[0][1], travelling, members, self.matrices, self.machine)
         options = _finer_cuts(step, tiles, members[0])
         if step.flops:  # else the fewest steps are the fastest
             options = iter(sorted(options, key=estimate.rank))
         cuts = next((cuts for cuts in options if _is_possible(call, cuts.largest, members)), None)
-        seams = tuple((each, _seams(each, view, in_tiles)) for each in call.steps)
         return cuts and Division(cuts.largest, team, estimate.seconds(cuts), Anchor(view, cells, cuts, seams))
 
     def gathered(self, call: Call, view: View, device: int, readers: int) -> Division | None:
@@ -147,15 +148,17 @@ def _lies_in(step: Step, view: View, spread: Spread | None, cells: Cuts) -> bool
 
 def _finer_cuts(step: Step, cuts: Cuts, target: Target) -> Iterator[Cuts]:
     """The cuts themselves, and those that are worth comparing with them."""
-    tied, seen = step.kind.pattern.tied_axes(step), set()
-    for depth in _PARTS_OF_K if step.shape[2] and 2 not in tied else (1,):
-        for parts in _PARTS_OF_C:
-            for axes in (tied if axis in tied else {axis} for axis in (0, 1)):
-                wanted = [parts if axis in axes else depth if axis == 2 else 1 for axis in range(3)]
-                finer = _refined(cuts, wanted, target)
-                if finer not in seen:
-                    seen.add(finer)
-                    yield finer
+    pattern = step.kind.pattern
+    tied, grids = pattern.tied_axes(step), [grid for parts in _PARTS_OF_C for grid in ((parts, 1), (1, parts))]
+    if pattern.is_pipeline:  # its rows overlap the exchanges of one chain, and its columns make more chains
+        grids += product(_PARTS_OF_C[1:3], _PARTS_OF_C[1:])
+    depths = _PARTS_OF_K if step.shape[2] and 2 not in tied else (1,)
+
+    def finer(parts: Shape) -> Cuts:
+        alike = max((parts[axis] for axis in tied), default=1)
+        return _refined(cuts, [alike if axis in tied else parts[axis] for axis in range(3)], target)
+
+    return iter(dict.fromkeys(finer((*grid, depth)) for depth in depths for grid in grids))
 
 
 def _refined(cuts: Cuts, parts: Sequence[int], target: Target) -> Cuts:

@@ -9,7 +9,7 @@ from blasgraph.decompose.cuts import Shape
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import Step
 from blasgraph.scheduler.machines.machine import DeviceModel
-from blasgraph.scheduler.planning.cost.blocks import ALIGNMENT, Blocks, even_size
+from blasgraph.scheduler.planning.cost.blocks import ALIGNMENT, Blocks, even_size, even_sizes
 from blasgraph.scheduler.planning.cost.hardware import step_seconds
 from blasgraph.scheduler.planning.cost.targets import Target, moves_through_host
 from blasgraph.scheduler.planning.cut.file_tiles import tiles_for_files
@@ -126,7 +126,7 @@ def _tiles_of_equal_shares(step: Step, devices: int, model: DeviceModel) -> Iter
     else:
         down, across = step.kind.pattern.shares(step, devices)
         grids = [(down * rows, across * cols) for rows, cols in _PARTS_OF_A_SHARE]
-    sizes = [(even_size(m, down, model), even_size(n, across, model)) for down, across in grids]
+    sizes = [even_sizes((m, n), grid, model) for grid in grids]
     for rows, cols in sizes:
         if rows < min(sizes[0][0], _SMALL_SIDE) or cols < min(sizes[0][1], _SMALL_SIDE):
             continue  # a share is not worth cutting so finely

@@ -17,7 +17,7 @@ from blasgraph.decompose.rect import Rect, unite
 from blasgraph.decompose.step import Step
 from blasgraph.decompose.view import View, working_precision
 from blasgraph.scheduler.errors import NoDeviceError
-from blasgraph.scheduler.planning.cost.blocks import even_size
+from blasgraph.scheduler.planning.cost.blocks import even_sizes
 from blasgraph.scheduler.planning.cost.hardware import LONE_DISPATCH_SECONDS, memory_seconds
 from blasgraph.scheduler.planning.cost.targets import Target
 from blasgraph.scheduler.planning.cut.tiling import SHORT_SECONDS
@@ -159,8 +159,7 @@ def homes(layout: Layout, targets: Sequence[Target]) -> tuple[Share, ...]:
 
 
 def _spread_over(team: list[int], layout: Layout, targets: Sequence[Target], tile: int | None) -> tuple[Share, ...]:
-    parts = zip(layout.shape, even_grid(layout.shape, len(team)), strict=True)
-    rows, cols = (even_size(length, count, targets[team[0]].model) for length, count in parts)
+    rows, cols = even_sizes(layout.shape, even_grid(layout.shape, len(team)), targets[team[0]].model)
     if tile is not None:
         rows, cols = (size if tile > size else size // tile * tile for size in (rows, cols))
     while rows * cols > max(1, min(targets[device].largest_buffer for device in team) // layout.dtype.itemsize):

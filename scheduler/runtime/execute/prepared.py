@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -20,9 +20,8 @@ from blasgraph.scheduler.memory.commands import (
     Upload,
     Wait,
     receives_by_send,
-    turn_of,
 )
-from blasgraph.scheduler.memory.lanes import has_one_thread, lane_of
+from blasgraph.scheduler.memory.lanes import has_one_thread, lane_of, order_in_lanes
 from blasgraph.scheduler.planning.cost.hardware import AHEAD_COMMANDS, AHEAD_SECONDS, exchange_chunk_bytes
 from blasgraph.scheduler.planning.planner import Schedule
 from blasgraph.scheduler.runtime.devices.device import Device, DeviceFaultError
@@ -191,7 +190,7 @@ class PreparedCommands:
         Every wait points backwards, so one lane will do where there is nothing to overlap.
         """
         commands = self.commands
-        in_turn = sorted(range(len(commands)), key=partial(turn_of, commands))
+        in_turn = order_in_lanes(self.schedule, commands)
         if self.is_small or (len(self.used_devices) == 1 and (self.is_one_step or not self.has_transfers)):
             free = {index for index, c in enumerate(commands) if isinstance(c, Upload) and not c.after}
             return [sorted(in_turn, key=lambda index: index not in free)]
