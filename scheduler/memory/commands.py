@@ -180,6 +180,10 @@ def turn_of(commands: Sequence[Command], index: int) -> int:
     return command.send if isinstance(command, Receive) else index
 
 
+def bytes_of(commands: Sequence[Command], *kinds: type[Transfer]) -> int:
+    return sum([command.nbytes for command in commands if isinstance(command, kinds)])
+
+
 def receives_by_send(commands: Sequence[Command]) -> dict[int, list[int]]:
     """In the order of the sends, each of which is followed at once by its first `Receive`."""
     receives: dict[int, list[int]] = {}
@@ -218,4 +222,8 @@ class CommandList:
 
     @cached_property
     def bytes_moved(self) -> int:
-        return sum(command.nbytes for command in self.commands if isinstance(command, Transfer))
+        return bytes_of(self.commands, Transfer)
+
+    @cached_property
+    def bytes_to_and_from_storage(self) -> int:
+        return bytes_of(self.commands, Upload, Download)

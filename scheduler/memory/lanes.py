@@ -11,9 +11,9 @@ from blasgraph.scheduler.memory.commands import (
     Compute,
     Download,
     Receive,
-    Send,
     Transfer,
     Upload,
+    bytes_of,
     receives_by_send,
     turn_of,
 )
@@ -32,7 +32,7 @@ def lane_of(command: Command) -> tuple[int, str]:
 def has_one_thread(schedule: Schedule, commands: Sequence[Command]) -> bool:
     """Python's threads take longer to wake each other than a command takes. So only the host's copies get any."""
     models = [schedule.targets[device].model for device in {command.device for command in commands}]
-    return hardware.shares_one_thread(models) and not any(isinstance(each, Upload | Download) for each in commands)
+    return hardware.shares_one_thread(models, bytes_of(commands, Upload, Download), bytes_of(commands, Receive))
 
 
 def order_in_lanes(schedule: Schedule, commands: Sequence[Command]) -> list[int]:
@@ -57,7 +57,9 @@ def _expected_starts(schedule: Schedule, commands: Sequence[Command], receives: 
             continue
         together, seconds = [index, *receives.get(index, ())], _seconds(schedule, command)
         start = max([ends[earlier] for each in together for earlier in commands[each].after], default=0.0)
-        if isinstance(command, Send):
+        if isinstance(command, Upload) and command.leader is not None:
+            start = max(start, starts[command.leader])
+        if isinstance(command, Transfer):
             start = _book([links[lane] for lane in {lane_of(commands[each]) for each in together}], start, seconds)
         else:
             start = max(start, busy_until[command.device])
@@ -89,4 +91,6 @@ def _seconds(schedule: Schedule, command: Command) -> float:
     target = schedule.targets[command.device]
     if isinstance(command, Compute):
         return target.seconds(schedule.graph.steps[command.node].work)
-    return hardware.link_seconds(target.model, command.nbytes) if isinstance(command, Send) else hardware.LAUNCH_SECONDS
+    if isinstance(command, Transfer):
+        return hardware.link_seconds(target.model, command.nbytes)
+    return hardware.LAUNCH_SECONDS

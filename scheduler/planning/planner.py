@@ -16,6 +16,7 @@ from blasgraph.scheduler.errors import NoDeviceError
 from blasgraph.scheduler.limits import MAX_STEPS
 from blasgraph.scheduler.machines.machine import DeviceModel, Machine
 from blasgraph.scheduler.planning.cost.blocks import Blocks, count_steps
+from blasgraph.scheduler.planning.cost.hardware import LARGEST_CHUNK_BYTES
 from blasgraph.scheduler.planning.cost.targets import Target
 from blasgraph.scheduler.planning.cut.anchoring import outgrows_its_inputs
 from blasgraph.scheduler.planning.cut.division import Division, Team
@@ -203,7 +204,8 @@ class Planner:
 
     def _tiler(self, matrices: dict[str, Layout], calls: Sequence[Call]) -> Tiler:
         readers = Counter([view[:2] for call in calls for view in call.steps[0].reads] if len(calls) > 1 else ())
-        return Tiler(self._weighed, matrices, self.machine, self.tile, len(calls), readers)
+        has_threads = len(self.targets) > 1 and _bytes_outside(matrices) > LARGEST_CHUNK_BYTES
+        return Tiler(self._weighed, matrices, self.machine, self.tile, len(calls), readers, has_threads)
 
     @cached_property
     def _weighed(self) -> Sequence[Target]:
@@ -255,6 +257,11 @@ class Planner:
         if self.policy == "earliest-finish":
             return policies.place_by_earliest_finish(graph, groups, self._weighed, locality)
         return policies.place_in_proportion(graph, groups, self._weighed, locality)
+
+
+def _bytes_outside(matrices: dict[str, Layout]) -> int:
+    outside = (layout for layout in matrices.values() if not layout.stays_on_devices)
+    return sum(layout.shape[0] * layout.shape[1] * layout.dtype.itemsize for layout in outside)
 
 
 def _replaces_on_devices(output: View, layout: Layout) -> bool:

@@ -43,6 +43,7 @@ class AnchoredEstimate(NamedTuple):
     team: Sequence[Target]
     matrices: Mapping[str, Layout]
     machine: Machine
+    has_threads: bool
 
     def seconds(self, cuts: Cuts) -> float:
         """The devices get the small operands, compute, and join their sums. The slowest of these sets the pace."""
@@ -107,7 +108,7 @@ class AnchoredEstimate(NamedTuple):
 
     def _command_seconds(self) -> float:
         stays = all(self.matrices[view.matrix].stays_on_devices for view in self.travelling)
-        is_lone = stays and hardware.shares_one_thread([target.model for target in self.team])
+        is_lone = stays and not self.has_threads and hardware.shares_one_thread([target.model for target in self.team])
         return hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
 
     def _busiest_share(self, cuts: Cuts) -> float:

@@ -22,8 +22,9 @@ _DISPATCH_NEVER_HIDDEN = 0.1
 
 
 class Estimate:
-    def __init__(self, load: Load, machine: Machine, calls: int) -> None:
-        """For one of a job's `calls`."""
+    def __init__(self, load: Load, machine: Machine, calls: int, has_threads: bool) -> None:
+        """For one of a job's `calls`. A job `has_threads` if it copies much of the host's arrays, in any call."""
+        self._has_threads = has_threads
         self._load, self._machine, self._calls, self._lead = load, machine, calls, load.team[0]
         self._traffic = load.traffic(load.share)
         flows = load.flows() if len(load.team) > 1 else []
@@ -37,8 +38,7 @@ class Estimate:
         self._receiving, self._first_exchange = self._receiving_seconds()
         self._enqueueing = self._enqueueing_seconds()
         self._last_download = hardware.link_seconds(self._lead.model, min(self._traffic.downloaded, load.c_tile_bytes))
-        # The last step's leaves are launched while it runs.
-        self._launching = hardware.launching_seconds(load.blocks.work) * (load.blocks.own_steps - 1)
+        self._launching = self._launching_seconds()
 
     def seconds(self) -> float:
         resources = self.processors, self.critical_path, self.links, self.exchanges, self.host_copy, self.dispatch
@@ -67,7 +67,8 @@ class Estimate:
         path = sum(tally.critical * self._lead.seconds(tally.work) for tally in load.census if tally.critical)
         hops = load.pattern.hops * load.step.shape[2] / max(1, load.blocks.work.shape[2])
         path += hops * hardware.exchange_seconds(self._machine, self._lead.model, load.c_tile_bytes)
-        return max(path, self._computing + path / 2)  # the team is short of work at its start and its end
+        # The team is short of work at its start and its end. And the path's own commands wait behind the others'.
+        return max(path, self._computing + path / 2) + (self._enqueueing / 2 if path and not self._has_threads else 0)
 
     def links(self) -> float:
         """Uploads or downloads, and then the steps that the last of them feed."""
@@ -147,7 +148,19 @@ class Estimate:
         load, traffic = self._load, self._traffic
         copied = load.pattern.commands_per_upload * traffic.uploaded + traffic.downloaded
         copies = copied / load.share / load.tile_bytes
-        exchanges = sum(flow.blocks * flow.parts * flow.readers for flow in self._flows)  # one sends, the rest receive
-        is_lone = not copies and hardware.shares_one_thread([target.model for target in load.team])
+        moved = (traffic.uploaded + traffic.downloaded) / load.share
+        models, exchanged = [target.model for target in load.team], sum(flow.nbytes for flow in self._flows)
+        is_lone = not self._has_threads and hardware.shares_one_thread(models, moved, exchanged)
+        chunk = hardware.exchange_chunk_bytes(direct=bool(self._machine.peer_gb_s)) if is_lone else math.inf
+        # One device sends each block and the rest receive it. A lone thread's time goes by the chunk.
+        exchanges = sum(max(flow.blocks * flow.parts, flow.nbytes / chunk) * flow.readers for flow in self._flows)
         each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
         return each * (load.steps + copies + exchanges + self._packs)
+
+    def _launching_seconds(self) -> float:
+        """The host's time for leaves. Those of the last step are launched while it runs."""
+        own, *others = self._load.blocks.census
+        seconds = hardware.launching_seconds(own.work) * (self._load.blocks.own_steps - 1)
+        if len(self._load.team) > 1:  # on one device, the other kinds' launches hide behind its products
+            seconds += sum(tally.steps * hardware.launching_seconds(tally.work) for tally in others)
+        return seconds

@@ -38,14 +38,19 @@ _THREADS_FOR_FULL_RATE, _FASTEST_THREAD_GB_S = 6, 8
 EXCHANGE_RING_BYTES = 256 * MiB
 """A device that sends may be this far ahead of the slowest one that receives."""
 
-FEWEST_SLOTS = 2
+_FEWEST_SLOTS = 2
+
+_LITTLE_BESIDE_EXCHANGES = 1 / 16
+"""Copies of the host's arrays need no threads of their own if they are this small a part, as LU's pivots are."""
 
 
-def shares_one_thread(team: Sequence[DeviceModel]) -> bool:
-    """Whether one thread serves these devices if nothing passes to or from the host's arrays. It keeps asking each how
-    far it has come, which would take a core from a CPU's kernels.
+def shares_one_thread(team: Sequence[DeviceModel], copied: float = 0, exchanged: float = 0) -> bool:
+    """Whether one thread serves these devices, in a job that copies so many bytes to and from the host's arrays.
+
+    That thread keeps asking each device how far it has come, which would take a core from a CPU's kernels.
     """
-    return len(team) <= 1 or not any(device.shares_host_memory for device in team)
+    is_little = copied <= min(LARGEST_CHUNK_BYTES, _LITTLE_BESIDE_EXCHANGES * exchanged)
+    return is_little and (len(team) <= 1 or not any(device.shares_host_memory for device in team))
 
 
 def launching_seconds(work: Work) -> float:
@@ -109,7 +114,7 @@ def link_seconds(device: DeviceModel, nbytes: float, tiles: float = 1) -> float:
 
 def exchange_chunk_bytes(*, direct: bool) -> int:
     """A chunk must take long enough to repay the host's calls for it, so the faster way has the larger ones."""
-    return EXCHANGE_RING_BYTES // (FEWEST_SLOTS if direct else 8)
+    return EXCHANGE_RING_BYTES // (_FEWEST_SLOTS if direct else 8)
 
 
 def exchange_seconds(machine: Machine, device: DeviceModel, nbytes: float, tiles: float = 1) -> float:

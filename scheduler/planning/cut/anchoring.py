@@ -39,6 +39,7 @@ class Anchoring(NamedTuple):
     targets: Sequence[Target]
     matrices: Mapping[str, Layout]
     machine: Machine
+    has_threads: bool
 
     def division(self, call: Call, ranked: Team, spreads: Mapping[str, Spread]) -> Division | None:
         """The fastest one along the tiles of the largest operand, on the devices that hold it.
@@ -59,7 +60,9 @@ class Anchoring(NamedTuple):
             return None
         travelling = [each for each in step.views if not _lies_in(step, each, spreads.get(each.matrix), cells)]
         seams = tuple((each, _seams(each, view, in_tiles)) for each in call.steps)
-        estimate = AnchoredEstimate(call, cells, seams[0][1], travelling, members, self.matrices, self.machine)
+        estimate = AnchoredEstimate(
+            call, cells, seams[0][1], travelling, members, self.matrices, self.machine, self.has_threads
+        )
         options = _finer_cuts(step, tiles, members[0])
         if step.flops:  # else the fewest steps are the fastest
             options = iter(sorted(options, key=estimate.rank))

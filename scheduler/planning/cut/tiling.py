@@ -57,6 +57,8 @@ class Tiler(NamedTuple):
     """How many the job has."""
     readers: Mapping[tuple[str, Rect], int]
     """How many of them read each part of a matrix."""
+    has_threads: bool
+    """Whether the job copies so much of the host's arrays that one thread will not serve several devices."""
 
     def choose(self, call: Call, ranked: Team, spreads: Mapping[str, Spread], *, whole_team: bool) -> Division:
         """The fastest division among these devices. With `whole_team`, or the caller's own tile, it uses them all."""
@@ -87,7 +89,7 @@ class Tiler(NamedTuple):
 
     @property
     def _anchoring(self) -> Anchoring:
-        return Anchoring(self.targets, self.matrices, self.machine)
+        return Anchoring(self.targets, self.matrices, self.machine, self.has_threads)
 
     def _square_rivals(self, call: Call, team: Team, chosen: Division, per_doubling: int, count: int) -> list[Division]:
         """Square tiles on all the devices, and then the same tiles on fewer, if that shares them out evenly."""
@@ -213,7 +215,7 @@ class Tiler(NamedTuple):
 
     def _estimate(self, call: Call, tile: Shape, team: Team) -> Division:
         load = Load(call, tile, self._members(team), self.matrices)
-        return Division(tile, team, Estimate(load, self.machine, self.calls).seconds())
+        return Division(tile, team, Estimate(load, self.machine, self.calls, self.has_threads).seconds())
 
 
 def _team_sizes(devices: int) -> list[int]:

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from blasgraph.kernels.build.launch import UNWATCHED
-from blasgraph.scheduler.memory.commands import Compute, Exchange, Pack, Release, Transfer, Wait
+from blasgraph.scheduler.memory.commands import LAUNCHES, Compute, Exchange, Pack, Release, Transfer, Wait
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.execute.exchanges import Exchanges
 from blasgraph.scheduler.runtime.execute.job_threads import JobThreads
 from blasgraph.scheduler.runtime.execute.parameters import Values
-from blasgraph.scheduler.runtime.execute.prepared import Lane, PreparedCommands, indices_of
+from blasgraph.scheduler.runtime.execute.prepared import Lane, PreparedCommands, Stretch, indices_of
 from blasgraph.scheduler.runtime.execute.staged import RingTransfers, SmallTransfers
 from blasgraph.scheduler.runtime.execute.status import CommandStatus
 from blasgraph.scheduler.runtime.execute.transfers import TransferContext, Transfers
@@ -186,7 +186,7 @@ class Execution:
             lane.close()
 
     def _pausing(self, lane: Lane) -> Generator[Pause, None, None]:
-        """A lane without uploads and downloads. It pauses after each launch too, so that no exchange waits long."""
+        """A lane that pauses wherever it would block, and after each launch, so that no exchange waits long."""
         commands, status, index = self.prepared.commands, self.status, 0
         try:
             for indices, awaited in lane:
@@ -195,13 +195,13 @@ class Execution:
                     command = commands[index]
                     if self._exchanges and isinstance(command, Exchange):
                         yield from self._exchanges.issue(index)
-                    elif isinstance(command, _HOST_WAITS):
-                        yield from status.until_finished(command.after)
-                        self._wait_on_host(index, command)
-                    else:
+                    elif isinstance(command, LAUNCHES):
                         yield from status.until_launchable(index)
                         self._launch([index])
                         yield no_wait
+                    else:
+                        yield from status.until_finished(command.after)
+                        self._run_lane([Stretch([index], None)])
         except Exception as error:
             status.fail(index, error)
 

@@ -59,7 +59,7 @@ class SmallTransfers(Transfers):
     def _place(self, index: int) -> Array:
         command = self._commands[index]
         self._status.events[index] = []
-        nbytes = self._prepared.command_list.bytes_moved + len(self._commands) * _PLACE_ALIGNMENT
+        nbytes = self._prepared.command_list.bytes_to_and_from_storage + len(self._commands) * _PLACE_ALIGNMENT
         area = self._staging.area(self._prepared.devices[command.device], nbytes)
         staged: Array = np.ndarray(command.rect.shape, command.dtype, area, self._used_bytes)
         self._used_bytes += staged.nbytes + -staged.nbytes % _PLACE_ALIGNMENT

@@ -108,7 +108,7 @@ class Transfers:
         """Hold a copy back until it is about to run. NVIDIA's driver can make a kernel that waits for another
         queue's kernel wait also for every copy that was enqueued before it.
         """
-        if self._prepared.is_small or self._prepared.is_one_step:
+        if self._prepared.is_small or self._prepared.is_one_step or self._prepared.is_polled:
             return
         command = self._commands[index]
         if isinstance(command, Upload):
