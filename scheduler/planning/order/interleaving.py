@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from functools import cache
 
 from blasgraph.decompose.graph import TaskGraph
 from blasgraph.decompose.patterns.pattern import Priority
@@ -28,6 +29,11 @@ def interleave(
     A device sends the tiles that were dealt to others in the order of their urgency. Else an idle device would start
     on a tile that can wait, whose transfer would hold up the critical path.
     """
+
+    @cache
+    def largest_read(node: int) -> int:
+        return max([view.nbytes for view in graph.steps[node].reads], default=0)
+
     devices, models = placement.devices, machine.devices
     waiting = [len(before) for before in graph.predecessors]
     successors: list[list[int]] = [[] for _ in waiting]
@@ -58,11 +64,13 @@ def interleave(
             continue
         _, node = heapq.heappop(ready[subject])
         order.append(node)
-        end = now + seconds[node]
+        end, written = now + seconds[node], graph.steps[node].c.nbytes
         heapq.heappush(events, (end, True, subject))
-        arrival = end + _TRAVELS * exchange_seconds(machine, models[subject], graph.steps[node].c.nbytes)
         for later in successors[node]:
-            ready_at[later] = max(ready_at[later], end if devices[later] == subject else arrival)
+            arrival = end
+            if devices[later] != subject:  # it may need only a part of a large result
+                arrival += _TRAVELS * exchange_seconds(machine, models[subject], min(written, largest_read(later)))
+            ready_at[later] = max(ready_at[later], arrival)
             waiting[later] -= 1
             if not waiting[later]:
                 heapq.heappush(events, (ready_at[later], False, later))

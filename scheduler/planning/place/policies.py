@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from blasgraph.decompose.graph import TaskGraph
 from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.step import Step
+from blasgraph.decompose.view import View
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.planning.cost.hardware import link_seconds
 from blasgraph.scheduler.planning.cost.targets import Target, team_rates
@@ -143,13 +144,30 @@ def check_assignment(assignment: object, graph: TaskGraph, targets: Sequence[Tar
 
 
 def _follow_anchor(group: StepGroup, placement: Placement, locality: Locality) -> range:
-    """Place each step of an anchored group. Returns their nodes."""
+    """Place each step of an anchored group. Returns their nodes.
+
+    Two maps that read the same two parts of the anchor, as in `x + x.T`, go to one device. Only one part then travels,
+    and none does if the result is used in the same way.
+    """
+    pairs: dict[frozenset[Rect], int] = {}
+    loads: Counter[int] = Counter()
     for node in group.nodes:
         step = placement.steps[node]
         views = [view for view in step.views if view.matrix == group.anchor] or step.views[-2:-1] or step.views
-        placement.devices[node] = device = locality.holder(views[:1], group.team, group.team[0])
+        device = locality.holder(views[:1], group.team, group.team[0])
+        if group.pattern.pointwise and (mirror := _mirror_image(views)):
+            holders = device, locality.holder([mirror], group.team, device)
+            device = pairs.setdefault(frozenset({views[0].rect, mirror.rect}), min(holders, key=loads.__getitem__))
+            loads[device] += 1
+        placement.devices[node] = device
         locality.record(step.outputs, device)
     return group.nodes
+
+
+def _mirror_image(views: Sequence[View]) -> View | None:
+    """Another of the views, which lies opposite the first across the diagonal."""
+    top, bottom, left, right = views[0].rect
+    return next((view for view in views[1:] if view.rect == (left, right, top, bottom)), None)
 
 
 def _one_device(
