@@ -1,5 +1,6 @@
 """Products: of two matrices, into one triangle, and of each member of a stack."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from blasgraph.decompose.cuts import Cuts, cut, intervals
@@ -61,16 +62,36 @@ def _members_of(step: Step, first: int, count: int) -> Step:
 def sum_apart(runs: Sequence[Sequence[Step]], partials: Sequence[View]) -> tuple[list[Step], list[Step]]:
     """The terms of one block of C as independent runs, and the sums that join those in a fixed order.
 
-    The first run goes into C and carries beta. Each of the others goes into one of `partials`, shaped like C.
+    The first run goes into C. Each of the others goes into one of `partials`, shaped like C.
     """
+    c = runs[0][0].c
+    return _runs_into(runs, (c, *partials)), [Step(SCALE, (partial.general(),), c, c, 1, 1) for partial in partials]
+
+
+def sum_apart_by_blocks(
+    runs: Sequence[Sequence[Step]], partials: Sequence[View], cuts: Cuts
+) -> tuple[list[Step], list[Step]]:
+    """The same with a partial for every run, and C cut into blocks for the joins. Each starts from the next run."""
+    whole, joins, turns = runs[0][0], [], deque(partials)
+    for rows, cols, _, c in whole.output_blocks(cuts):
+        total, *others = (partial.block(rows, cols) for partial in turns)
+        for other in others:
+            joins.append(Step(SCALE, (other.general(),), total, c, 1, 1))
+            total = c
+        turns.rotate(-1)
+    return _runs_into(runs, partials), joins
+
+
+def _runs_into(runs: Sequence[Sequence[Step]], targets: Sequence[View]) -> list[Step]:
+    """The first run carries beta."""
     c = runs[0][0].c
     opening = next((term for run in runs for term in run if (term.c_in, term.beta) != (c, 1)), runs[0][0])
     products = []
-    for run, target in zip(runs, (c, *partials), strict=True):
-        c_in, beta = (opening.c_in, opening.beta) if target is c else (None, 0)
+    for run, target in zip(runs, targets, strict=True):
+        c_in, beta = (opening.c_in, opening.beta) if target is targets[0] else (None, 0)
         products.append(run[0]._replace(c_in=c_in, beta=beta, c=target))
         products += [term._replace(c_in=target, beta=1, c=target) for term in run[1:]]
-    return products, [Step(SCALE, (partial.general(),), c, c, 1, 1) for partial in partials]
+    return products
 
 
 def spread_depth(step: Step, depths: Sequence[int], partials: Sequence[View]) -> tuple[list[Step], list[Step]]:

@@ -143,13 +143,29 @@ class AnchoredEstimate(NamedTuple):
                 total = _Phase(total.seconds + seconds, total.exposed + exposed, total.commands + commands)
         return total
 
+    def parts_to_join(self, cuts: Cuts) -> int:
+        """Into how many bands of rows C is best cut for its joins, if the products leave it whole."""
+
+        def seconds(parts: int) -> float:
+            joining = self._joining_in(cuts, parts)
+            return joining.exposed + joining.commands * self._command_seconds()
+
+        is_whole = len(cuts.m) == len(cuts.n) == 1 and len(self.cells.k) > 1
+        return min(range(1, min(len(self.cells.k), cuts.m[0]) + 1), key=seconds) if is_whole else 1
+
     def _joining(self, cuts: Cuts) -> _Phase:
+        parts = self.parts_to_join(cuts)
+        joining = self._joining_in(cuts, parts)
+        return joining if parts == 1 else joining._replace(exposed=max(joining.seconds, joining.exposed))
+
+    def _joining_in(self, cuts: Cuts, parts: int) -> _Phase:
         """Each block of C has its own device, which receives a sum from each other cell along K."""
         others, c = len(self.cells.k) - 1, self.call.steps[0].c
         if not others:
             return _Phase()
-        block = cuts.largest[0] * cuts.largest[1] * c.dtype.itemsize
-        blocks = len(cuts.m) * len(cuts.n) if c.structure == "general" else len(cuts.m) * (len(cuts.m) + 1) // 2
+        is_full, rows = c.structure == "general", len(cuts.m) * parts
+        block = cuts.largest[0] * cuts.largest[1] * c.dtype.itemsize / (parts if is_full else parts**2)
+        blocks = rows * len(cuts.n) if is_full else rows * (rows + 1) // 2
         one = self._exchange_seconds(block, 1)
         rounds = math.ceil(blocks / self._devices)
         sent = blocks * others / self._devices

@@ -67,7 +67,10 @@ class Anchoring(NamedTuple):
         if step.flops:  # else the fewest steps are the fastest
             options = iter(sorted(options, key=estimate.rank))
         cuts = next((cuts for cuts in options if _is_possible(call, cuts.largest, members)), None)
-        return cuts and Division(cuts.largest, team, estimate.seconds(cuts), Anchor(view, cells, cuts, seams))
+        if not cuts:
+            return None
+        joined = _in_bands(step, cuts, estimate.parts_to_join(cuts) if step.kind.multiplies else 1, members[0])
+        return Division(cuts.largest, team, estimate.seconds(cuts), Anchor(view, cells, cuts, seams, joined))
 
     def gathered(self, call: Call, view: View, device: int, readers: int) -> Division | None:
         """The call whole on one device. The job's `readers` of the view share the time to bring that there."""
@@ -162,6 +165,12 @@ def _finer_cuts(step: Step, cuts: Cuts, target: Target) -> Iterator[Cuts]:
         return _refined(cuts, [alike if axis in tied else parts[axis] for axis in range(3)], target)
 
     return iter(dict.fromkeys(finer((*grid, depth)) for depth in depths for grid in grids))
+
+
+def _in_bands(step: Step, cuts: Cuts, parts: int, target: Target) -> Cuts:
+    """With the rows of C in so many parts, and a triangle's columns too."""
+    rows = refined(cuts.m, parts, target) if parts > 1 else cuts.m
+    return cuts._replace(m=rows, n=cuts.n if step.c.structure == "general" else rows)
 
 
 def _refined(cuts: Cuts, parts: Sequence[int], target: Target) -> Cuts:

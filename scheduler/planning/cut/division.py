@@ -21,6 +21,8 @@ class Anchor(NamedTuple):
     """Those of the steps, which include the others."""
     seams: tuple[tuple[Step, Cuts], ...]
     """For each of the call's steps, only the cuts between the anchor's tiles."""
+    joined: Cuts
+    """Those of the steps that join the cells' sums. Finer ones spread a lone block of C over the devices."""
 
     @property
     def terms_by_cell(self) -> list[slice]:

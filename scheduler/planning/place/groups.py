@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from blasgraph.decompose.calls import Call, new_temporary
 from blasgraph.decompose.graph import TaskGraph
-from blasgraph.decompose.kinds.products import spread_depth, sum_apart
+from blasgraph.decompose.kinds.products import spread_depth, sum_apart, sum_apart_by_blocks
 from blasgraph.decompose.patterns.pattern import Pattern
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.step import NewMatrix, Step
@@ -57,7 +57,8 @@ def add_call(
         graph.fence()
     if anchor and first.kind.multiplies and len(anchor.cells.k) > 1:
         terms, joins = _sum_in_cells(call, anchor, new_partial)
-        joins += [piece for step in call.steps[len(call.passes) :] for piece in split(step)]
+        as_joined = division._replace(anchor=anchor._replace(cuts=anchor.joined))
+        joins += [piece for step in call.steps[len(call.passes) :] for piece in step.split(as_joined.cuts(step))]
         return [group(terms + joins, first.kind.pattern, team)]
     if anchor or not (is_shared and Blocks.of(first, tile).shares_depth(len(team))):
         return [add(stage, team) for stage in first.kind.stages(call.steps, division.cuts(first).k, new_partial)]
@@ -78,15 +79,19 @@ def add_call(
 def _sum_in_cells(call: Call, anchor: Anchor, new_partial: NewMatrix) -> tuple[list[Step], list[Step]]:
     """The terms of a product, summed apart in each cell along K, and the sums that join them.
 
-    The cells take turns to hold a block of C, so that no device has to receive all the others' sums.
+    The cells take turns to hold a block of C, so that no device has to receive all the others' sums. If the
+    products leave C whole, only the joins cut it.
     """
     first, spans, depth = call.steps[0], anchor.terms_by_cell, len(anchor.cuts.k)
-    partials = [first.c.onto(new_partial(first.c.rect.shape, first.precision)) for _ in spans[1:]]
+    by_blocks = anchor.joined != anchor.cuts
+    partials = [first.c.onto(new_partial(first.c.rect.shape, first.precision)) for _ in spans[not by_blocks :]]
     passes = [list(step.split(anchor.cuts)) for step in call.passes]
     products, joins = [], []
     for number, (rows, cols, _, _) in enumerate(first.output_blocks(anchor.cuts)):
         chains = [terms[number * depth : (number + 1) * depth] for terms in passes]
         runs = deque([term for chain in chains for term in chain[span]] for span in spans)
+        if by_blocks:
+            return sum_apart_by_blocks(runs, partials, anchor.joined)
         runs.rotate(-number)
         terms, sums = sum_apart(runs, [partial.block(rows, cols) for partial in partials])
         products += terms

@@ -75,8 +75,10 @@ def test_a_large_matrix_stays_where_it_is(devices, limit, computed, copies):
 
 @pytest.mark.usefixtures("always_anchored", "jittery")
 @pytest.mark.parametrize("wide", [False, True])
-def test_the_devices_take_turns_to_join_the_blocks_of_a_gram_matrix(wide, copies, monkeypatch):
-    monkeypatch.setattr(anchoring, "_finer_cuts", lambda step, cuts, _: [cuts._replace(m=(4, 5, 3), n=(4, 5, 3))])
+@pytest.mark.parametrize("sides", [(4, 5, 3), (12,)], ids=["cut", "cut only to be joined"])
+def test_the_devices_take_turns_to_join_the_blocks_of_a_gram_matrix(wide, sides, copies, monkeypatch):
+    monkeypatch.setattr(anchoring, "_finer_cuts", lambda step, cuts, _: [cuts._replace(m=sides, n=sides)])
+    monkeypatch.setattr(anchoring.AnchoredEstimate, "parts_to_join", lambda _, cuts: 3 // len(cuts.m))
     values, old = integers(900, 12), integers(12, 12)
     with rig.scheduler(3) as scheduler:
         a, c = scheduler.put(values.T).T if wide else scheduler.put(values), scheduler.put(old)
