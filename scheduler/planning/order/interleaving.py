@@ -10,11 +10,15 @@ from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.planning.cost.hardware import exchange_seconds
 from blasgraph.scheduler.planning.place.policies import Placement
 
-_TRAVELS = 3
+_TRAVELS = 2
 """A tile reaches another device in about this many times a link's time for it, since it waits behind other tiles."""
 
 _SHARED_LINK = 1.25
 """A device that deals out its tiles takes this many times its link's time for each, since it sends results too."""
+
+
+def travel_seconds(machine: Machine, sender: int, nbytes: int) -> float:
+    return _TRAVELS * exchange_seconds(machine, machine.devices[sender], nbytes)
 
 
 def interleave(
@@ -69,7 +73,7 @@ def interleave(
         for later in successors[node]:
             arrival = end
             if devices[later] != subject:  # it may need only a part of a large result
-                arrival += _TRAVELS * exchange_seconds(machine, models[subject], min(written, largest_read(later)))
+                arrival += travel_seconds(machine, subject, min(written, largest_read(later)))
             ready_at[later] = max(ready_at[later], arrival)
             waiting[later] -= 1
             if not waiting[later]:

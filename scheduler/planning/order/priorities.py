@@ -9,7 +9,7 @@ from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.step import Step
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.planning.cost.targets import Target
-from blasgraph.scheduler.planning.order.interleaving import interleave
+from blasgraph.scheduler.planning.order.interleaving import interleave, travel_seconds
 from blasgraph.scheduler.planning.place.groups import StepGroup
 from blasgraph.scheduler.planning.place.policies import Placement
 
@@ -31,7 +31,8 @@ def order_steps(
         if len(group.nodes) == 1:  # uncut calls keep their order, or all the maps of one matrix would be held at once
             followers.clear()
         nodes = [node for node in group.nodes if node not in followers]
-        for node, priority in zip(nodes, _within_call(graph, group, nodes, devices, seconds, targets), strict=True):
+        distances = _distances(graph, nodes, devices, seconds, machine)
+        for node, priority in zip(nodes, _within_call(graph, group, nodes, devices, distances, targets), strict=True):
             priorities[node] = number, *priority
         for node in sorted(followers):  # copies and sums run while what they read is still on the device
             priorities[node] = max(priorities[earlier] for earlier in graph.predecessors[node])
@@ -45,13 +46,13 @@ def _within_call(
     group: StepGroup,
     nodes: Sequence[int],
     devices: Sequence[int],
-    seconds: Sequence[float],
+    distances: Iterable[float],
     targets: Sequence[Target],
 ) -> Iterable[Priority]:
     if len(nodes) <= 1:
         return [()] * len(nodes)
     steps, team = [graph.steps[node] for node in nodes], {devices[node] for node in nodes}
-    orders = _distances(graph, nodes, seconds), _for_reuse(graph, nodes, devices, targets)
+    orders = distances, _for_reuse(graph, nodes, devices, targets)
     placed = Placed(steps, len(team), *orders, memory=sum(targets[device].budget for device in team))
     return group.pattern.priorities(placed)
 
@@ -88,13 +89,18 @@ def _sweep(steps: Sequence[Step], target: Target) -> Iterator[Priority]:
             yield j // block[1], i // block[0], k, i, j
 
 
-def _distances(graph: TaskGraph, nodes: Sequence[int], seconds: Sequence[float]) -> Iterator[float]:
+def _distances(
+    graph: TaskGraph, nodes: Sequence[int], devices: Sequence[int], seconds: Sequence[float], machine: Machine
+) -> Iterator[float]:
+    """The longest path from each step to the end of its call, with the time that tiles take to change devices."""
+    travels = {node: travel_seconds(machine, devices[node], graph.steps[node].c.nbytes) for node in nodes}
     after = dict.fromkeys(nodes, 0.0)
     for node in reversed(nodes):
         after[node] += seconds[node]
         for earlier in graph.predecessors[node]:
             if earlier in after:
-                after[earlier] = max(after[earlier], after[node])
+                travel = travels[earlier] if devices[earlier] != devices[node] else 0.0
+                after[earlier] = max(after[earlier], travel + after[node])
     yield from after.values()
 
 

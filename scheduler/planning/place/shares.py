@@ -51,6 +51,7 @@ def deal_cyclically(pieces: Sequence[Piece], weights: Mapping[int, float]) -> li
 
     Compact shares would leave devices idle as the part that remains shrinks. So tiles are dealt from the last to be
     finished to the first, each to the device that is furthest behind. Then whatever remains is shared evenly.
+    Each panel gives every remaining tile one step, so tiles count by their area, and those on the diagonal as halves.
     A tile's steps read two rows of tiles, and count once more for each that the device does not need already.
 
     Among equal devices, each row is read only by a small *circle* of them, and a tile goes to a device in both its
@@ -68,7 +69,9 @@ def deal_cyclically(pieces: Sequence[Piece], weights: Mapping[int, float]) -> li
     needed: dict[int, set[int]] = {device: set() for device in weights}
     on_diagonal: dict[int, int] = {}
     for number in sorted(range(len(pieces)), key=lambda number: sorted(pieces[number][:2]), reverse=True):
-        rows, work = set(pieces[number][:2]), pieces[number].work
+        piece = pieces[number]
+        rows = set(piece[:2])
+        work = piece.rows * piece.cols * len(rows)
         first, second = min(rows), above.get(max(rows), max(rows)) if len(rows) == 1 else max(rows)
         ends = {
             each: (loads[each] + work * (1 + len(rows - needed[each]))) / weights[each]
