@@ -77,6 +77,11 @@ class AnchoredEstimate(NamedTuple):
         return min(len(self.team), math.prod(map(len, self.cells)))
 
     @property
+    def _slowest(self) -> Target:
+        precision = self.call.steps[0].precision
+        return min(self.team, key=lambda target: target.model.rate(precision))
+
+    @property
     def _is_pipeline(self) -> bool:
         return self._devices > 1 and self.call.steps[0].kind.pattern.is_pipeline
 
@@ -86,10 +91,10 @@ class AnchoredEstimate(NamedTuple):
         A cell's first step waits only for the last block of the cell before, so with more blocks less of the updates
         and the exchanges is exposed. Each further chain adds the time of one device.
         """
-        step, passes, lead = self.call.steps[0], len(self.call.steps), self.team[0]
+        step, passes = self.call.steps[0], len(self.call.steps)
         blocks, chains, cells = len(cuts.m), len(cuts.n), len(self.cells.m)
         own, *_, updates = Blocks.of(step, cuts.largest).census
-        diagonal, updating = (tally.steps * lead.seconds(tally.work) / chains for tally in (own, updates))
+        diagonal, updating = (tally.steps * self._slowest.seconds(tally.work) / chains for tally in (own, updates))
         block_bytes, parts = step.c.nbytes / (blocks * chains), blocks / cells
         if step.kind.pattern.along_anchor(step, cuts, self.seams) != cuts:  # all that is left of C goes along
             exposed, hops, hop_bytes = 1.0, cells - 1.0, block_bytes * blocks / 2
@@ -118,8 +123,7 @@ class AnchoredEstimate(NamedTuple):
     def _computing(self, cuts: Cuts) -> tuple[float, float, float]:
         """The busiest device's seconds, the steps of all, and their commands, which include packing."""
         parts = [Blocks.of(step, cuts.largest) for step in self.call.steps]
-        work = parts[0].work
-        slowest = min(self.team, key=lambda target: target.model.rate(work.precision))
+        work, slowest = parts[0].work, self._slowest
         seconds = sum(tally.steps * slowest.seconds(tally.work) for part in parts for tally in part.census)
         steps = sum(part.steps for part in parts) * math.prod(map(len, cuts)) / math.prod(parts[0].counts)
         packs = 0.0
