@@ -38,6 +38,11 @@ class Stripes(Pattern):
         is_striped = 1 in (len(seams.m), len(seams.k)) and step.shape[1] <= max(diagonal)
         return seams if is_striped and cuts == (diagonal, seams.n, diagonal) else cuts
 
+    def busiest_share(self, step: Operands, cells: Cuts, cuts: Cuts, devices: int) -> float:
+        """Each step of a chain waits for the last. So the chains pass through the devices as through a pipeline."""
+        chains, stages = len(cuts.n), min(devices, len(cells.m))
+        return (chains + stages - 1) / (chains * stages)
+
 
 class Swaps(Stripes):
     """Any row of C may change places with any other, as a column of k pivots says. So a stripe is one tile."""

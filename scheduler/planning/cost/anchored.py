@@ -83,7 +83,8 @@ class AnchoredEstimate(NamedTuple):
 
     @property
     def _is_pipeline(self) -> bool:
-        return self._devices > 1 and self.call.steps[0].kind.pattern.is_pipeline
+        step = self.call.steps[0]
+        return self._devices > 1 and step.kind.pattern.is_pipeline and step.inputs[0] not in self.travelling
 
     def _pipeline(self, cuts: Cuts) -> tuple[float, float]:
         """The devices' seconds and the host's, if each chain passes along the cells on a triangle's diagonal.
@@ -106,7 +107,7 @@ class AnchoredEstimate(NamedTuple):
             commands = _COMMANDS_PER_BLOCK * blocks + all_updates * (1 if step.shape[1] < _PACKED_COLUMNS else 1.5)
         command = self._command_seconds()
         hop = self._exchange_seconds(hop_bytes, 1) + self._lag(hop_bytes) + 3 * command
-        first_chain = diagonal + exposed * updating + hops * hop
+        first_chain = self._feeding(cuts).exposed + diagonal + exposed * updating + hops * hop
         each_further = max((diagonal + updating) / min(cells, self._devices), blocks * hop / cells)
         launching = own.steps * hardware.launching_seconds(own.work)
         return passes * (first_chain + (chains - 1) * each_further), passes * (chains * commands * command + launching)
@@ -176,7 +177,8 @@ class AnchoredEstimate(NamedTuple):
         return _Phase(max(others * rounds, sent) * one, others * one + self._lag(block), 3 * others * blocks)
 
     def _exchange_seconds(self, nbytes: float, tiles: float) -> float:
-        return hardware.exchange_seconds(self.machine, self.team[0].model, nbytes, tiles)
+        narrowest = min((target.model for target in self.team), key=lambda model: model.link_gb_s)
+        return hardware.exchange_seconds(self.machine, narrowest, nbytes, tiles)
 
     def _lag(self, nbytes: float) -> float:
         """A receiver starts when the sender has passed on one chunk."""

@@ -126,6 +126,8 @@ def _largest_operand(step: Step, spreads: Mapping[str, Spread], matrices: Mappin
     if pattern.stays_with_data or pattern.pointwise:
         return largest
     others = [view for view in step.views if view[:2] != largest[:2] and not (largest is step.c_in and view is step.c)]
+    if pattern.is_pipeline and largest is step.inputs[0]:  # any other cut sends all of the triangle to every device
+        return largest if all(view.rect.size < size for view in others) else None
     return largest if all(_LARGER * view.rect.size <= size for view in others) else None
 
 
