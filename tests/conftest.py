@@ -69,10 +69,12 @@ def no_forced_family(monkeypatch):
 
 
 @pytest.fixture
-def cuda(monkeypatch):
+def cuda(request, monkeypatch):
     """Each device of a scheduler is taken for another NVIDIA GPU, which a fake CUDA driver serves."""
     if not hasattr(os, "memfd_create"):
         pytest.skip("the fake driver's memory is Linux's")
+    if "way" not in request.fixturenames:
+        monkeypatch.setenv("BLASGRAPH_EXCHANGE", "direct")  # the tests' tiles are too small to gain by it
     with fake_cuda_driver.installed(monkeypatch) as driver:
         yield driver
 
@@ -81,7 +83,7 @@ def cuda(monkeypatch):
 def way(request, monkeypatch):
     """Settings for `rig.scheduler` that make it exchange this way. The rings hold less than one small tile."""
     monkeypatch.setattr(hardware, "EXCHANGE_RING_BYTES", 256)
-    monkeypatch.setenv("BLASGRAPH_EXCHANGE", "relay" if request.param == "relay" else "auto")
+    monkeypatch.setenv("BLASGRAPH_EXCHANGE", "relay" if request.param == "relay" else "direct")
     if request.param == "peer copies":
         request.getfixturevalue("cuda")
     return {"one_context": request.param == "one context"}

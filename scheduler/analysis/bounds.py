@@ -10,6 +10,7 @@ from blasgraph.decompose.view import DType
 from blasgraph.scheduler.analysis.demands import is_staged
 from blasgraph.scheduler.machines.machine import DeviceModel, Machine
 from blasgraph.scheduler.memory.commands import Command, Compute, Download, Exchange, Receive, Transfer, Upload
+from blasgraph.scheduler.memory.lanes import as_used
 from blasgraph.scheduler.planning.cost.arithmetic import Arithmetic
 from blasgraph.scheduler.planning.cost.hardware import all_links_seconds
 from blasgraph.scheduler.planning.cost.targets import FAST_ARITHMETICS
@@ -39,7 +40,7 @@ class Bounds:
 
 
 def find_bounds(schedule: Schedule, commands: Sequence[Command], machine: Machine) -> Bounds:
-    steps = schedule.graph.steps
+    steps, machine = schedule.graph.steps, as_used(machine, schedule, commands)
     arithmetics = {command.node: command.method.arithmetic for command in commands if isinstance(command, Compute)}
     busy: defaultdict[int, float] = defaultdict(float)
     flops: Counter[DType] = Counter()

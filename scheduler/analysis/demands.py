@@ -91,7 +91,8 @@ def _moving_seconds(command: Pack | Copy | Fill, model: DeviceModel) -> float:
 
 def _link_demand(transfer: Transfer, machine: Machine) -> Demand:
     together = hardware.all_links_seconds(machine, transfer.nbytes)
-    alone = hardware.link_seconds(machine.devices[transfer.device], transfer.nbytes)
+    slow_starts = 0 if isinstance(transfer, Exchange) else 1  # the relay's slots have no gaps between their rows
+    alone = hardware.link_seconds(machine.devices[transfer.device], transfer.nbytes, slow_starts)
     return Demand(alone, ((_ALL_LINKS, together),) if together else ())
 
 
@@ -115,7 +116,7 @@ def _exchange_demand(exchange: Exchange, commands: Sequence[Command], machine: M
     own_end = exchange.device, hardware.memory_seconds(model, 2 * exchange.nbytes)
     if machine.peer_gb_s is None:
         demand = _link_demand(exchange, machine)
-        lag = chunk / (model.link_gb_s * 1e9)
+        lag = hardware.link_seconds(model, chunk, tiles=0)
     elif isinstance(exchange, Receive):
         port = "port", commands[exchange.send].device
         demand = Demand(0.0, ((port, hardware.exchange_seconds(machine, model, exchange.nbytes)), own_end))

@@ -8,8 +8,19 @@ from typing import NamedTuple
 
 from blasgraph.scheduler.analysis.demands import Demand, Resource, chunks_of, find_demands
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.memory.commands import LAUNCHES, Command, CommandList, Compute, Exchange, Upload, turn_of
-from blasgraph.scheduler.memory.lanes import has_one_thread, lane_of, order_in_lanes
+from blasgraph.scheduler.memory.commands import (
+    LAUNCHES,
+    Command,
+    CommandList,
+    Compute,
+    Exchange,
+    Send,
+    Upload,
+    lane_of,
+    sent_launches,
+    turn_of,
+)
+from blasgraph.scheduler.memory.lanes import as_used, has_one_thread, order_in_lanes
 from blasgraph.scheduler.planning.cost import hardware
 from blasgraph.scheduler.planning.planner import Schedule
 
@@ -39,6 +50,8 @@ class _Task(NamedTuple):
     behind: tuple[tuple[int, float], ...] = ()
     """The tasks that must start first, and by how long."""
     earliest: float = 0.0
+    yields: bool = True
+    """In a tie it goes after those that do not."""
 
 
 def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) -> Simulation:
@@ -46,6 +59,7 @@ def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) ->
     and no command starts before Python has had time to enqueue it.
     """
     commands, is_lone = command_list.commands, has_one_thread(schedule, command_list.commands)
+    machine = as_used(machine, schedule, commands)
     order = (
         order_in_lanes(schedule, commands) if is_lone else sorted(range(len(commands)), key=partial(_turn, commands))
     )
@@ -76,14 +90,20 @@ def _polled(
     def launchable_after(earlier: int, device: int) -> int:
         return count + earlier if chunks[earlier] == 1 and commands[earlier].device == device else earlier
 
+    awaited = sent_launches(commands) if machine.peer_gb_s else set()
+    held: dict[int, tuple[int, ...]] = {}
     running, enqueueing = [], []
     for index, (command, demand) in enumerate(zip(commands, demands, strict=True)):
-        lane, after = lane_of(command), command.after + demand.after
+        lane, after, cost = lane_of(command), command.after + demand.after, costs[index]
         running.append(_Task(lane, demand, after, ((count + index, each),)))
         if isinstance(command, LAUNCHES):
             after = tuple([launchable_after(earlier, command.device) for earlier in after])
-        work = Demand(0.0, ((_THE_THREAD, costs[index] * chunks[index]),))
-        enqueueing.append(_Task((_THE_THREAD, lane), work, after, _fed_by(demand)))
+            after, held[command.device] = after + held.get(command.device, ()), (index,) * (index in awaited)
+        elif machine.peer_gb_s and isinstance(command, Exchange):
+            cost += hardware.DIRECT_DISPATCH_SECONDS
+        work = Demand(0.0, ((_THE_THREAD, cost * chunks[index]),))
+        is_urgent = bool(machine.peer_gb_s) and isinstance(command, Send)
+        enqueueing.append(_Task((_THE_THREAD, lane), work, after, _fed_by(demand), yields=not is_urgent))
     times = _play(running + enqueueing, [*order, *(count + index for index in order)])
     return Simulation(
         [(start - each, end - each) for start, end in times[:count]], [start for start, _ in times[count:]]
@@ -96,11 +116,11 @@ def _play(tasks: Sequence[_Task], order: Iterable[int]) -> Times:
         queues[tasks[index].queue].append(index)
     times: list[tuple[float, float] | None] = [None] * len(tasks)
     blocked: defaultdict[int, list[tuple[deque[int], float]]] = defaultdict(list)
-    runnable: list[tuple[float, int, deque[int]]] = []
+    runnable: list[tuple[float, bool, int, deque[int]]] = []
     free: defaultdict[Resource, float] = defaultdict(float)
 
     def offer(queue: deque[int], ready: float) -> None:
-        _, _, after, behind, earliest = tasks[queue[0]]
+        _, _, after, behind, earliest, yields = tasks[queue[0]]
         for earlier in after:
             if not (time := times[earlier]):
                 return blocked[earlier].append((queue, ready))
@@ -109,16 +129,16 @@ def _play(tasks: Sequence[_Task], order: Iterable[int]) -> Times:
             if not (time := times[earlier]):
                 return blocked[earlier].append((queue, ready))
             ready = max(ready, time[0] + lag)
-        return heapq.heappush(runnable, (max(ready, earliest), queue[0], queue))
+        return heapq.heappush(runnable, (max(ready, earliest), yields, queue[0], queue))
 
     for queue in queues.values():
         offer(queue, 0.0)
     while runnable:
-        ready, index, queue = heapq.heappop(runnable)
+        ready, yields, index, queue = heapq.heappop(runnable)
         own, shared, feeder, _ = tasks[index].demand
         all_free = max([free[resource] for resource, _ in shared], default=0.0)
         if all_free > ready:  # whoever is first in the list goes first when they are
-            heapq.heappush(runnable, (all_free, index, queue))
+            heapq.heappush(runnable, (all_free, yields, index, queue))
             continue
         end = ready + own
         for resource, seconds in shared:

@@ -174,6 +174,11 @@ LAUNCHES = Compute, Pack, Fill, Copy
 """The commands that need nothing of the host once they are in their queues."""
 
 
+def lane_of(command: Command) -> tuple[int, str]:
+    """Each device has a lane for what comes in, one for kernels and one for what goes out."""
+    return command.device, command.queue if isinstance(command, Transfer) else "kernels"
+
+
 def turn_of(commands: Sequence[Command], index: int) -> int:
     """Queues take their commands in the order of this number. Every wait still points backwards."""
     command = commands[index]
@@ -182,6 +187,12 @@ def turn_of(commands: Sequence[Command], index: int) -> int:
 
 def bytes_of(commands: Sequence[Command], *kinds: type[Transfer]) -> int:
     return sum([command.nbytes for command in commands if isinstance(command, kinds)])
+
+
+def sent_launches(commands: Sequence[Command]) -> set[int]:
+    """Those whose results a `Send` waits for. A direct one is a kernel too, and would wait behind the next launch."""
+    awaited = (earlier for command in commands if isinstance(command, Send) for earlier in command.after)
+    return {index for index in awaited if isinstance(commands[index], LAUNCHES)}
 
 
 def receives_by_send(commands: Sequence[Command]) -> dict[int, list[int]]:

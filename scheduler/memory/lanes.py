@@ -1,32 +1,27 @@
-"""Who enqueues which commands, and in what order. The executor and the simulator must agree on that."""
+"""Who enqueues which commands, in what order, and how tiles travel. The executor and the simulator share this."""
 
-import math
-from bisect import bisect_right, insort
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.commands import (
     Command,
-    Compute,
     Download,
     Receive,
-    Transfer,
     Upload,
     bytes_of,
-    receives_by_send,
     turn_of,
 )
+from blasgraph.scheduler.memory.rough_times import rough_times
 from blasgraph.scheduler.planning.cost import hardware
 from blasgraph.scheduler.planning.planner import Schedule
 
-Bookings = list[tuple[float, float]]
-"""The periods in which a link is taken, in order."""
+_SLOWEST_RELAY = 2
+"""GPUs may share a link to the host, so the relay must hide its copies even if they take this many times as long."""
 
-
-def lane_of(command: Command) -> tuple[int, str]:
-    """Each device has a lane for what comes in, one for kernels and one for what goes out."""
-    return command.device, command.queue if isinstance(command, Transfer) else "kernels"
+_HIDDEN = 1.15
+"""Exchanges are hidden if a job takes no more than this many times the kernels of its busiest device."""
 
 
 def has_one_thread(schedule: Schedule, commands: Sequence[Command]) -> bool:
@@ -38,59 +33,26 @@ def has_one_thread(schedule: Schedule, commands: Sequence[Command]) -> bool:
 def order_in_lanes(schedule: Schedule, commands: Sequence[Command]) -> list[int]:
     """One order that all lanes follow. Every wait points backwards in it, and each `Receive` is behind its `Send`."""
     turns = partial(turn_of, commands)
-    receives = receives_by_send(commands)
-    if not (receives and has_one_thread(schedule, commands)):
+    if not (bytes_of(commands, Receive) and has_one_thread(schedule, commands)):
         return sorted(range(len(commands)), key=turns)
-    starts = _expected_starts(schedule, commands, receives)
+    starts = rough_times(schedule, commands).starts
     return sorted(range(len(commands)), key=lambda index: (starts[index], turns(index)))
 
 
-def _expected_starts(schedule: Schedule, commands: Sequence[Command], receives: dict[int, list[int]]) -> list[float]:
-    """Exchanges are listed by when their tiles are needed, so one whose tile is not yet computed would hold up those
-    behind it. Instead each books the first period in which its tile is ready and the earlier ones leave its links free.
+def gains_by_direct_copies(schedule: Schedule, commands: Sequence[Command]) -> bool:
+    """They are faster than the relay, but cost the host more, and wait for the kernels that are running at both ends.
+
+    So the relay is better for small exchanges, and for those that it hides behind the kernels.
     """
-    starts, ends = [0.0] * len(commands), [0.0] * len(commands)
-    busy_until = [0.0] * len(schedule.targets)
-    links: defaultdict[tuple[int, str], Bookings] = defaultdict(list)
-    for index, command in enumerate(commands):
-        if isinstance(command, Receive):
-            continue
-        together, seconds = [index, *receives.get(index, ())], _seconds(schedule, command)
-        start = max([ends[earlier] for each in together for earlier in commands[each].after], default=0.0)
-        if isinstance(command, Upload) and command.leader is not None:
-            start = max(start, starts[command.leader])
-        if isinstance(command, Transfer):
-            start = _book([links[lane] for lane in {lane_of(commands[each]) for each in together}], start, seconds)
-        else:
-            start = max(start, busy_until[command.device])
-            busy_until[command.device] = start + seconds
-        for each in together:
-            starts[each], ends[each] = start, start + seconds
-    return starts
+    receives = [command for command in commands if isinstance(command, Receive)]
+    relaying = sum(hardware.link_seconds(schedule.targets[each.device].model, each.nbytes, 0) for each in receives)
+    if relaying <= 2 * len(receives) * hardware.DIRECT_DISPATCH_SECONDS:
+        return False
+    times = rough_times(schedule, commands, _SLOWEST_RELAY)
+    return times.end > _HIDDEN * times.busiest
 
 
-def _book(links: Sequence[Bookings], start: float, seconds: float) -> float:
-    """Take all the links for so long, as soon as they are free from `start` on. Returns when that is."""
-    while (free := max(_first_free(link, start, seconds) for link in links)) > start:
-        start = free
-    for link in links:
-        insort(link, (start, start + seconds))
-    return start
-
-
-def _first_free(link: Bookings, start: float, seconds: float) -> float:
-    for number in range(max(0, bisect_right(link, (start, math.inf)) - 1), len(link)):
-        taken, freed = link[number]
-        if taken >= start + seconds:
-            break
-        start = max(start, freed)
-    return start
-
-
-def _seconds(schedule: Schedule, command: Command) -> float:
-    target = schedule.targets[command.device]
-    if isinstance(command, Compute):
-        return target.seconds(schedule.graph.steps[command.node].work)
-    if isinstance(command, Transfer):
-        return hardware.link_seconds(target.model, command.nbytes)
-    return hardware.LAUNCH_SECONDS
+def as_used(machine: Machine, schedule: Schedule, commands: Sequence[Command]) -> Machine:
+    """Without its peer copies, if the job does without them."""
+    is_idle = machine.peer_gb_s and not gains_by_direct_copies(schedule, commands)
+    return replace(machine, peer_gb_s=None) if is_idle else machine

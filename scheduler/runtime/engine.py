@@ -83,7 +83,7 @@ class Engine:
         runner = Runner(devices, self._plans, self.resources, self._failures, progress)
         self._dispatcher = Dispatcher(len(members), runner, self._failures, workers)
         self._intake = Intake(devices, self._plans, self._dispatcher, self.residents)
-        self.tape = Tape(self._intake, self.residents)
+        self.tape = Tape(self._intake, self.residents, len(members))
         self.check_usable = self._intake.check_usable
         attend_at_exit(self._dispatcher)
 

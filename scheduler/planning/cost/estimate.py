@@ -155,7 +155,8 @@ class Estimate:
         # One device sends each block and the rest receive it. A lone thread's time goes by the chunk.
         exchanges = sum(max(flow.blocks * flow.parts, flow.nbytes / chunk) * flow.readers for flow in self._flows)
         each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
-        return each * (load.steps + copies + exchanges + self._packs)
+        for_mailboxes = hardware.DIRECT_DISPATCH_SECONDS if is_lone and self._machine.peer_gb_s else 0.0
+        return each * (load.steps + copies + exchanges + self._packs) + for_mailboxes * exchanges
 
     def _launching_seconds(self) -> float:
         """The host's time for leaves. Those of the last step are launched while it runs."""

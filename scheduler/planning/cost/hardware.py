@@ -15,6 +15,9 @@ A copy of one chunk takes a little over half of this, and most tiles are several
 LONE_DISPATCH_SECONDS = 32e-6
 """The same where one thread serves all devices. An exchange takes it for each chunk."""
 
+DIRECT_DISPATCH_SECONDS = 50e-6
+"""What a direct exchange adds to that at each end, on average, for its mailboxes and for CUDA's copy."""
+
 AHEAD_SECONDS, AHEAD_COMMANDS = 0.2, 256
 """How far the host may run ahead of a device. What is enqueued cannot be stopped."""
 

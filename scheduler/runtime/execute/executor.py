@@ -76,7 +76,8 @@ class Execution:
             self.transfers = RingTransfers(context, threads) if threads else SmallTransfers(context)
             self._shared = self.transfers.choose_shared_tiles()
         if prepared.receives:
-            carrier = self._resources.staging.carriers.open(prepared.routes, prepared.largest_send)
+            carriers = self._resources.staging.carriers
+            carrier = carriers.open(prepared.routes, prepared.largest_send, directly=prepared.gains_by_direct_copies)
             self._exchanges = Exchanges(prepared, self._queues, self.values, self.status, carrier)
             self.exchanges_directly = carrier.is_direct
         if prepared.command_list.borrowed:
@@ -198,6 +199,8 @@ class Execution:
                     elif isinstance(command, LAUNCHES):
                         yield from status.until_launchable(index)
                         self._launch([index])
+                        if self.exchanges_directly and index in self.prepared.sent_launches:
+                            yield from status.until_finished([index])
                         yield no_wait
                     else:
                         yield from status.until_finished(command.after)

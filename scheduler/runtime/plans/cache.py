@@ -168,7 +168,8 @@ class Plans:
         if seconds > FEWEST_SECONDS_TO_GAIN and any(target.chooses_an_arithmetic(first.work) for target in targets):
             seconds = math.inf  # that choice is made for a whole job, and must not depend on the job's other calls
         count = count_steps(Call(steps, fenced=False), (self._tile,) * 3) if self._tile else len(steps)
-        return count, seconds, sum(view.nbytes for view in first.views) / min(target.budget for target in targets)
+        operands = first.views if len(usable) == 1 else first.outputs  # a large input is spread, and lies there already
+        return count, seconds, sum(view.nbytes for view in operands) / min(target.budget for target in targets)
 
     def clear(self) -> None:
         with self._lock:

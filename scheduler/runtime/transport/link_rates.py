@@ -19,7 +19,7 @@ from blasgraph.scheduler.runtime.transport.carrier_choice import Carriers
 from blasgraph.scheduler.runtime.transport.carriers import Carrier, Chunk, Relay
 from blasgraph.scheduler.units import MiB
 
-LINKS_FILE = RatesFile("links-1.json", optional=("host_link_gb_s", "peer_gb_s"))
+LINKS_FILE = RatesFile("links-2.json", optional=("host_link_gb_s", "peer_gb_s"))
 
 _RUNS, _COPIES_IN_A_RUN = 3, 4
 _CPU_CHUNK_BYTES = 8 * MiB
@@ -67,7 +67,7 @@ def _host_link_rate(devices: Sequence[Device]) -> Rates:
 def _peer_rate(devices: Sequence[Device], carriers: Carriers) -> Rates:
     """Time direct copies, with each device collecting from the one before it, all at once."""
     nbytes = _CPU_CHUNK_BYTES if any(device.is_cpu for device in devices) else exchange_chunk_bytes(direct=True)
-    carrier = carriers.open(list(permutations(devices, 2)), nbytes)
+    carrier = carriers.open(list(permutations(devices, 2)), nbytes, directly=True)
     if not carrier.is_direct:
         return {}
     collections = [_copies(carrier, Chunk(devices[i - 1], 0, 1, nbytes), devices[i])[1] for i in range(len(devices))]

@@ -89,8 +89,10 @@ class _CudaCopies(Carrier):
 class PeerCopies(_CudaCopies):
     """It serves only the routes that have passed a trial. After any failure, later jobs use the relay."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, within_a_gpu: bool) -> None:
+        """Contexts on one GPU take turns, and each of a chunk's three copies waits for one. The relay's need none."""
         super().__init__(CudaGpu)
+        self._within_a_gpu = within_a_gpu
         self._has_failed = False
         self._has_passed: dict[tuple[Device, Device], bool] = {}
 
@@ -100,11 +102,11 @@ class PeerCopies(_CudaCopies):
         try:
             if not all(route in self._has_passed for route in routes):
                 devices = dict.fromkeys(device for route in routes for device in route)
-                if not (_can_share_memory(devices) and all(_are_peers(*route) for route in routes)):
+                if not (_can_share_memory(devices) and all(self._are_peers(*route) for route in routes)):
                     return False
                 # A trial's contexts are slow to open, so it takes in the routes that later jobs may want.
                 untried = (route for route in permutations(devices, 2) if route not in self._has_passed)
-                self._has_passed |= _trial([route for route in untried if _are_peers(*route)])
+                self._has_passed |= _trial([route for route in untried if self._are_peers(*route)])
             return all(self._has_passed[route] for route in routes) and super().open(routes, nbytes)
         except (BridgeError, cl.Error) as error:
             self._give_up(error)
@@ -139,6 +141,10 @@ class PeerCopies(_CudaCopies):
             copies.copy_any_rows(senders_queue, chunk.rows_in(outbox).piece(part), values, up=False)
         return [copies.upload(queue, target, values, None)]
 
+    def _are_peers(self, sender: Device, receiver: Device) -> bool:
+        here, there = find_ordinal(sender), find_ordinal(receiver)
+        return self._within_a_gpu if here == there else can_reach(there, here)
+
     def _give_up(self, error: Exception) -> None:
         if not self._has_failed:
             self._has_failed = True
@@ -147,10 +153,6 @@ class PeerCopies(_CudaCopies):
 
 def _can_share_memory(devices: Collection[Device]) -> bool:
     return all(cuda_bridge.can_import_memory(device.handle) for device in devices) and cuda_bridge.is_installed()
-
-
-def _are_peers(sender: Device, receiver: Device) -> bool:
-    return can_reach(find_ordinal(receiver), find_ordinal(sender))
 
 
 def _trial(routes: Routes) -> dict[tuple[Device, Device], bool]:
