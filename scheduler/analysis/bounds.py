@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from blasgraph.decompose.index import Overlaps
 from blasgraph.decompose.rect import subtract
 from blasgraph.decompose.view import DType
-from blasgraph.scheduler.analysis.demands import is_staged
+from blasgraph.scheduler.analysis.demands import direct_exchanges, is_staged
 from blasgraph.scheduler.machines.machine import DeviceModel, Machine
-from blasgraph.scheduler.memory.commands import Command, Compute, Download, Exchange, Receive, Transfer, Upload
-from blasgraph.scheduler.memory.lanes import as_used
+from blasgraph.scheduler.memory.commands import Command, Compute, Download, Receive, Transfer, Upload
 from blasgraph.scheduler.planning.cost.arithmetic import Arithmetic
 from blasgraph.scheduler.planning.cost.hardware import all_links_seconds
 from blasgraph.scheduler.planning.cost.targets import FAST_ARITHMETICS
@@ -40,7 +39,7 @@ class Bounds:
 
 
 def find_bounds(schedule: Schedule, commands: Sequence[Command], machine: Machine) -> Bounds:
-    steps, machine = schedule.graph.steps, as_used(machine, schedule, commands)
+    steps = schedule.graph.steps
     arithmetics = {command.node: command.method.arithmetic for command in commands if isinstance(command, Compute)}
     busy: defaultdict[int, float] = defaultdict(float)
     flops: Counter[DType] = Counter()
@@ -51,8 +50,9 @@ def find_bounds(schedule: Schedule, commands: Sequence[Command], machine: Machin
     transfers = [command for command in commands if isinstance(command, Transfer)]
     moved: Counter[tuple[int, str]] = Counter()
     direct: Counter[tuple[int, str]] = Counter()
-    for transfer in transfers:
-        if not (isinstance(transfer, Exchange) and machine.peer_gb_s):
+    unrelayed = direct_exchanges(schedule, commands, machine)
+    for index, transfer in enumerate(commands):
+        if isinstance(transfer, Transfer) and index not in unrelayed:
             moved[transfer.device, transfer.queue] += transfer.nbytes
         elif isinstance(transfer, Receive):
             direct[transfer.device, "in"] += transfer.nbytes

@@ -1,7 +1,7 @@
 """What each command asks of a modelled machine: time on its queue, and time on what it shares with other queues."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from blasgraph.scheduler.memory.commands import (
     Widen,
     receives_by_send,
 )
+from blasgraph.scheduler.memory.lanes import worth_sending_directly
 from blasgraph.scheduler.planning.cost import hardware
 from blasgraph.scheduler.planning.cost.arithmetic import Method
 from blasgraph.scheduler.planning.planner import Schedule
@@ -56,17 +57,27 @@ def is_staged(transfer: Transfer, schedule: Schedule, machine: Machine) -> bool:
     return not isinstance(transfer, Exchange) and hardware.is_staged(layout, machine.devices[transfer.device])
 
 
-def find_demands(schedule: Schedule, command_list: CommandList, machine: Machine, order: Sequence[int]) -> list[Demand]:
+def direct_exchanges(schedule: Schedule, commands: Sequence[Command], machine: Machine) -> set[int]:
+    return worth_sending_directly(schedule, commands) if machine.peer_gb_s else set()
+
+
+def find_demands(
+    schedule: Schedule,
+    command_list: CommandList,
+    machine: Machine,
+    order: Sequence[int],
+    direct: Container[int],
+) -> list[Demand]:
     @cache
     def step_demand(device: int, work: Work, method: Method) -> Demand:
         return _on_processors(device, method.arithmetic.seconds(machine.devices[device], work, method.levels))
 
     commands, demands = command_list.commands, []
-    for command in commands:
+    for index, command in enumerate(commands):
         if isinstance(command, Compute):
             demands.append(step_demand(command.device, schedule.graph.steps[command.node].work, command.method))
         elif isinstance(command, Exchange):
-            demands.append(_exchange_demand(command, commands, machine))
+            demands.append(_exchange_demand(command, commands, machine, index in direct))
         elif isinstance(command, Transfer):
             demands.append(_transfer_demand(command, is_staged(command, schedule, machine), machine))
         elif isinstance(command, Pack | Copy | Fill):
@@ -74,7 +85,7 @@ def find_demands(schedule: Schedule, command_list: CommandList, machine: Machine
         else:
             demands.append(Demand(0.0))
     _add_lone_chunks(demands, hardware.lone_chunk_seconds(machine.host_copy_gb_s, command_list.bytes_moved))
-    _hold_senders_back(demands, commands, order, _chunk_bytes(machine))
+    _hold_senders_back(demands, commands, order, direct)
     return demands
 
 
@@ -107,14 +118,17 @@ def _transfer_demand(transfer: Transfer, staged: bool, machine: Machine) -> Dema
     )
 
 
-def _exchange_demand(exchange: Exchange, commands: Sequence[Command], machine: Machine) -> Demand:
+def _exchange_demand(exchange: Exchange, commands: Sequence[Command], machine: Machine, is_direct: bool) -> Demand:
     """Directly, a `Send` only fills mailboxes in its device's memory, and each `Receive` takes the sender's port.
 
     Copies between a tile and a mailbox are kernels to the driver, so they wait for the step that is running.
     """
-    model, chunk = machine.devices[exchange.device], min(exchange.nbytes, _chunk_bytes(machine))
+    model, chunk = (
+        machine.devices[exchange.device],
+        min(exchange.nbytes, hardware.exchange_chunk_bytes(direct=is_direct)),
+    )
     own_end = exchange.device, hardware.memory_seconds(model, 2 * exchange.nbytes)
-    if machine.peer_gb_s is None:
+    if not is_direct:
         demand = _link_demand(exchange, machine)
         lag = hardware.link_seconds(model, chunk, tiles=0)
     elif isinstance(exchange, Receive):
@@ -126,14 +140,6 @@ def _exchange_demand(exchange: Exchange, commands: Sequence[Command], machine: M
     return demand._replace(feeder=Feeder(exchange.send, lag)) if isinstance(exchange, Receive) else demand
 
 
-def chunks_of(exchange: Exchange, machine: Machine) -> int:
-    return -(-exchange.nbytes // _chunk_bytes(machine))
-
-
-def _chunk_bytes(machine: Machine) -> int:
-    return hardware.exchange_chunk_bytes(direct=machine.peer_gb_s is not None)
-
-
 def _add_lone_chunks(demands: list[Demand], delay: float) -> None:
     """The first and the last staged tile also wait for one thread to copy a chunk, with nothing beside it."""
     staged = [index for index, demand in enumerate(demands) if demand.shared and demand.shared[0][0] == _HOST_COPY]
@@ -143,16 +149,16 @@ def _add_lone_chunks(demands: list[Demand], delay: float) -> None:
 
 
 def _hold_senders_back(
-    demands: list[Demand], commands: Sequence[Command], order: Sequence[int], chunk_bytes: int
+    demands: list[Demand], commands: Sequence[Command], order: Sequence[int], direct: Container[int]
 ) -> None:
     """A `Send` starts once its first chunk fits in the sender's ring beside those that are still to be received."""
     receives = receives_by_send(commands)
-    under_way: defaultdict[int, deque[tuple[int, int]]] = defaultdict(deque)
+    under_way: defaultdict[tuple[int, bool], deque[tuple[int, int]]] = defaultdict(deque)
     for index in filter(receives.__contains__, order):
         send = commands[index]
         assert isinstance(send, Send)
-        ring, awaited = under_way[send.device], []
+        ring, awaited = under_way[send.device, index in direct], []
         while sum(nbytes for _, nbytes in ring) >= hardware.EXCHANGE_RING_BYTES:
             awaited += receives[ring.popleft()[0]]
-        ring.append((index, max(send.nbytes, chunk_bytes)))
+        ring.append((index, max(send.nbytes, hardware.exchange_chunk_bytes(direct=index in direct))))
         demands[index] = demands[index]._replace(after=tuple(awaited))

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from blasgraph.scheduler.analysis.demands import Demand, Resource, chunks_of, find_demands
+from blasgraph.scheduler.analysis.demands import Demand, Resource, direct_exchanges, find_demands
 from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.commands import (
     LAUNCHES,
@@ -20,7 +20,7 @@ from blasgraph.scheduler.memory.commands import (
     sent_launches,
     turn_of,
 )
-from blasgraph.scheduler.memory.lanes import as_used, has_one_thread, order_in_lanes
+from blasgraph.scheduler.memory.lanes import has_one_thread, order_in_lanes
 from blasgraph.scheduler.planning.cost import hardware
 from blasgraph.scheduler.planning.planner import Schedule
 
@@ -34,6 +34,7 @@ class Simulation(NamedTuple):
     """When each command starts and ends."""
     enqueued: list[float]
     """When the host began to enqueue each."""
+    direct_exchanges: set[int]
 
     @property
     def seconds(self) -> float:
@@ -59,15 +60,15 @@ def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) ->
     and no command starts before Python has had time to enqueue it.
     """
     commands, is_lone = command_list.commands, has_one_thread(schedule, command_list.commands)
-    machine = as_used(machine, schedule, commands)
     order = (
         order_in_lanes(schedule, commands) if is_lone else sorted(range(len(commands)), key=partial(_turn, commands))
     )
-    demands = find_demands(schedule, command_list, machine, order)
+    direct = direct_exchanges(schedule, commands, machine)
+    demands = find_demands(schedule, command_list, machine, order, direct)
     each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
     costs = [each + _launching_seconds(schedule, command) for command in commands]
     if is_lone and len({command.device for command in commands}) > 1:
-        return _polled(commands, demands, costs, order, machine)
+        return _polled(commands, demands, costs, order, direct)
     enqueued, now = [0.0] * len(commands), 0.0
     for index in order:
         enqueued[index], now = now, now + costs[index]
@@ -75,22 +76,22 @@ def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) ->
         _Task((command.device, command.queue), demand, command.after + demand.after, _fed_by(demand), moment)
         for command, demand, moment in zip(commands, demands, enqueued, strict=True)
     ]
-    return Simulation(_play(tasks, order), enqueued)
+    return Simulation(_play(tasks, order), enqueued, direct)
 
 
 def _polled(
-    commands: Sequence[Command], demands: Sequence[Demand], costs: Sequence[float], order: list[int], machine: Machine
+    commands: Sequence[Command], demands: Sequence[Demand], costs: Sequence[float], order: list[int], direct: set[int]
 ) -> Simulation:
     """One thread goes round the lanes. It enqueues an exchange once that can run, and a launch once its inputs are on
     their way. So each command is two tasks, and the thread's are numbered after the queues'.
     """
     count, each = len(commands), hardware.LONE_DISPATCH_SECONDS
-    chunks = [chunks_of(command, machine) if isinstance(command, Exchange) else 1 for command in commands]
+    chunks = [_count_chunks(command, index in direct) for index, command in enumerate(commands)]
 
     def launchable_after(earlier: int, device: int) -> int:
         return count + earlier if chunks[earlier] == 1 and commands[earlier].device == device else earlier
 
-    awaited = sent_launches(commands) if machine.peer_gb_s else set()
+    awaited = sent_launches(commands, direct)
     held: dict[int, tuple[int, ...]] = {}
     running, enqueueing = [], []
     for index, (command, demand) in enumerate(zip(commands, demands, strict=True)):
@@ -99,14 +100,14 @@ def _polled(
         if isinstance(command, LAUNCHES):
             after = tuple([launchable_after(earlier, command.device) for earlier in after])
             after, held[command.device] = after + held.get(command.device, ()), (index,) * (index in awaited)
-        elif machine.peer_gb_s and isinstance(command, Exchange):
+        elif index in direct:
             cost += hardware.DIRECT_DISPATCH_SECONDS
         work = Demand(0.0, ((_THE_THREAD, cost * chunks[index]),))
-        is_urgent = bool(machine.peer_gb_s) and isinstance(command, Send)
+        is_urgent = index in direct and isinstance(command, Send)
         enqueueing.append(_Task((_THE_THREAD, lane), work, after, _fed_by(demand), yields=not is_urgent))
     times = _play(running + enqueueing, [*order, *(count + index for index in order)])
     return Simulation(
-        [(start - each, end - each) for start, end in times[:count]], [start for start, _ in times[count:]]
+        [(start - each, end - each) for start, end in times[:count]], [start for start, _ in times[count:]], direct
     )
 
 
@@ -155,6 +156,10 @@ def _play(tasks: Sequence[_Task], order: Iterable[int]) -> Times:
     played = [time for time in times if time is not None]
     assert len(played) == len(tasks), "every wait points backwards, so every command runs"
     return played
+
+
+def _count_chunks(command: Command, is_direct: bool) -> int:
+    return -(-command.nbytes // hardware.exchange_chunk_bytes(direct=is_direct)) if isinstance(command, Exchange) else 1
 
 
 def _fed_by(demand: Demand) -> tuple[tuple[int, float], ...]:

@@ -11,7 +11,6 @@ from blasgraph.scheduler.analysis.planned import PlannedJob, node_of
 from blasgraph.scheduler.analysis.simulator import simulate
 from blasgraph.scheduler.analysis.spans import RELAYED_KINDS, JobSpan, Span, Traffic, bytes_of
 from blasgraph.scheduler.memory.commands import Command, Release, Transfer, Wait, receives_by_send
-from blasgraph.scheduler.memory.lanes import as_used
 
 
 class MemorySample(NamedTuple):
@@ -115,10 +114,9 @@ class Timeline:
 
 def simulated_timeline(planned: PlannedJob) -> Timeline:
     schedule, commands = planned.schedule, planned.command_list.commands
-    times, enqueued = simulate(schedule, planned.command_list, planned.machine)
+    times, enqueued, direct = simulate(schedule, planned.command_list, planned.machine)
     issues = zip(commands, enqueued, strict=True)
     host = HostTimes([Issue(time, command.queue, None) for command, time in issues], builds=())
-    direct = range(len(commands)) if as_used(planned.machine, schedule, commands).peer_gb_s else ()
     return Timeline(planned, times, host, simulated=True, residue_flops=planned.fast_flops, direct_exchanges=direct)
 
 

@@ -1,6 +1,6 @@
 """What the queues get. Commands stand in one list, and each waits only for earlier ones, so none can deadlock."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
@@ -189,9 +189,9 @@ def bytes_of(commands: Sequence[Command], *kinds: type[Transfer]) -> int:
     return sum([command.nbytes for command in commands if isinstance(command, kinds)])
 
 
-def sent_launches(commands: Sequence[Command]) -> set[int]:
-    """Those whose results a `Send` waits for. A direct one is a kernel too, and would wait behind the next launch."""
-    awaited = (earlier for command in commands if isinstance(command, Send) for earlier in command.after)
+def sent_launches(commands: Sequence[Command], direct: Iterable[int]) -> set[int]:
+    """Those whose results a direct `Send` waits for. It is a kernel too, and would wait behind the next launch."""
+    awaited = (earlier for index in direct if isinstance(commands[index], Send) for earlier in commands[index].after)
     return {index for index in awaited if isinstance(commands[index], LAUNCHES)}
 
 

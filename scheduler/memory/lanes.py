@@ -1,16 +1,17 @@
 """Who enqueues which commands, in what order, and how tiles travel. The executor and the simulator share this."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
+from typing import cast
 
-from blasgraph.scheduler.machines.machine import Machine
 from blasgraph.scheduler.memory.commands import (
     Command,
     Download,
     Receive,
+    Send,
     Upload,
     bytes_of,
+    receives_by_send,
     turn_of,
 )
 from blasgraph.scheduler.memory.rough_times import rough_times
@@ -39,20 +40,24 @@ def order_in_lanes(schedule: Schedule, commands: Sequence[Command]) -> list[int]
     return sorted(range(len(commands)), key=lambda index: (starts[index], turns(index)))
 
 
-def gains_by_direct_copies(schedule: Schedule, commands: Sequence[Command]) -> bool:
-    """They are faster than the relay, but cost the host more, and wait for the kernels that are running at both ends.
+def worth_sending_directly(schedule: Schedule, commands: Sequence[Command]) -> set[int]:
+    """The exchanges, at both ends, that should not be relayed if the machine has another way.
 
-    So the relay is better for small exchanges, and for those that it hides behind the kernels.
+    That is faster than the relay, but costs the host more, and waits for the kernels that are running at both ends. So
+    the relay is better for a small exchange, and for all of a job's if it hides them behind the kernels.
     """
-    receives = [command for command in commands if isinstance(command, Receive)]
-    relaying = sum(hardware.link_seconds(schedule.targets[each.device].model, each.nbytes, 0) for each in receives)
-    if relaying <= 2 * len(receives) * hardware.DIRECT_DISPATCH_SECONDS:
-        return False
+    large = {
+        index
+        for send, receives in receives_by_send(commands).items()
+        if _outlasts_the_mailboxes(schedule, cast(Send, commands[send]))
+        for index in (send, *receives)
+    }
+    if not large:
+        return large
     times = rough_times(schedule, commands, _SLOWEST_RELAY)
-    return times.end > _HIDDEN * times.busiest
+    return large if times.end > _HIDDEN * times.busiest else set()
 
 
-def as_used(machine: Machine, schedule: Schedule, commands: Sequence[Command]) -> Machine:
-    """Without its peer copies, if the job does without them."""
-    is_idle = machine.peer_gb_s and not gains_by_direct_copies(schedule, commands)
-    return replace(machine, peer_gb_s=None) if is_idle else machine
+def _outlasts_the_mailboxes(schedule: Schedule, send: Send) -> bool:
+    on_one_link = hardware.link_seconds(schedule.targets[send.device].model, send.nbytes, tiles=0)
+    return on_one_link > 2 * hardware.DIRECT_DISPATCH_SECONDS

@@ -17,14 +17,14 @@ from blasgraph.scheduler.planning.cost.targets import Target
 WAKING_SECONDS = 300e-6
 """The time to wake the threads of one more device."""
 
-_DISPATCH_NEVER_HIDDEN = 0.1
-"""This share of the time to enqueue delays the call whichever resource is slowest."""
+_DISPATCH_NEVER_HIDDEN, _POLLING_NEVER_HIDDEN = 0.1, 0.6
+"""This share of the time to enqueue delays the call whichever resource is slowest. It is larger where one thread serves
+several devices, since each command then waits behind those of the others."""
 
 
 class Estimate:
     def __init__(self, load: Load, machine: Machine, calls: int, has_threads: bool) -> None:
         """For one of a job's `calls`. A job `has_threads` if it copies much of the host's arrays, in any call."""
-        self._has_threads = has_threads
         self._load, self._machine, self._calls, self._lead = load, machine, calls, load.team[0]
         self._traffic = load.traffic(load.share)
         flows = load.flows() if len(load.team) > 1 else []
@@ -36,6 +36,7 @@ class Estimate:
         self._computing = alone * load.busiest_share() + self._packing_seconds()
         self._copying, self._staging = self._copying_seconds(), self._staging_seconds()
         self._receiving, self._first_exchange = self._receiving_seconds()
+        self._is_lone = not has_threads and self._needs_no_threads()
         self._enqueueing = self._enqueueing_seconds()
         self._last_download = hardware.link_seconds(self._lead.model, min(self._traffic.downloaded, load.c_tile_bytes))
         self._launching = self._launching_seconds()
@@ -67,8 +68,7 @@ class Estimate:
         path = sum(tally.critical * self._lead.seconds(tally.work) for tally in load.census if tally.critical)
         hops = load.pattern.hops * load.step.shape[2] / max(1, load.blocks.work.shape[2])
         path += hops * hardware.exchange_seconds(self._machine, self._lead.model, load.c_tile_bytes)
-        # The team is short of work at its start and its end. And the path's own commands wait behind the others'.
-        return max(path, self._computing + path / 2) + (self._enqueueing / 2 if path and not self._has_threads else 0)
+        return max(path, self._computing + path / 2)  # the team is short of work at its start and its end
 
     def links(self) -> float:
         """Uploads or downloads, and then the steps that the last of them feed."""
@@ -98,7 +98,8 @@ class Estimate:
         late_starts = (devices - 1) * hardware.launching_seconds(load.blocks.work)
         gathered = load.gathered_bytes()
         gathering = hardware.exchange_seconds(self._machine, self._lead.model, gathered) if gathered else 0.0
-        return waking + late_starts + gathering + _DISPATCH_NEVER_HIDDEN * self._enqueueing
+        never_hidden = _POLLING_NEVER_HIDDEN if self._is_lone and devices > 1 else _DISPATCH_NEVER_HIDDEN
+        return waking + late_starts + gathering + never_hidden * self._enqueueing
 
     def _packing_seconds(self) -> float:
         """Each device packs all that it reads, so long thin shares cost more."""
@@ -144,13 +145,15 @@ class Estimate:
         uneven = max(1.0, load.share * devices)  # a device with more tiles needs more factors
         return seconds * uneven, first
 
+    def _needs_no_threads(self) -> bool:
+        copied = (self._traffic.uploaded + self._traffic.downloaded) / self._load.share
+        models = [target.model for target in self._load.team]
+        return hardware.shares_one_thread(models, copied, sum(flow.nbytes for flow in self._flows))
+
     def _enqueueing_seconds(self) -> float:
-        load, traffic = self._load, self._traffic
+        load, traffic, is_lone = self._load, self._traffic, self._is_lone
         copied = load.pattern.commands_per_upload * traffic.uploaded + traffic.downloaded
         copies = copied / load.share / load.tile_bytes
-        moved = (traffic.uploaded + traffic.downloaded) / load.share
-        models, exchanged = [target.model for target in load.team], sum(flow.nbytes for flow in self._flows)
-        is_lone = not self._has_threads and hardware.shares_one_thread(models, moved, exchanged)
         chunk = hardware.exchange_chunk_bytes(direct=bool(self._machine.peer_gb_s)) if is_lone else math.inf
         # One device sends each block and the rest receive it. A lone thread's time goes by the chunk.
         exchanges = sum(max(flow.blocks * flow.parts, flow.nbytes / chunk) * flow.readers for flow in self._flows)

@@ -122,11 +122,11 @@ def _tiles_of_equal_shares(step: Step, devices: int, model: DeviceModel) -> Iter
     if k >= max(m, n) and 2 not in tied:
         yield m, n, even_size(k, devices, model)
     if step.c.structure != "general":  # a tile on the diagonal counts as half, so a triangle has parts² / 2 tiles
-        grids = [(parts, parts) for parts in range(2, 2 * devices + 1) if parts**2 % devices == 0]
+        counts = (parts for parts in range(2, 2 * devices + 1) if parts**2 % devices == 0)
+        sizes = [even_sizes((m, n), (parts, parts), model) for parts in counts]
     else:
-        down, across = step.kind.pattern.shares(step, devices)
-        grids = [(down * rows, across * cols) for rows, cols in _PARTS_OF_A_SHARE]
-    sizes = [even_sizes((m, n), grid, model) for grid in grids]
+        height, width = even_sizes((m, n), step.kind.pattern.shares(step, devices), model)
+        sizes = [(-(-height // down), -(-width // across)) for down, across in _PARTS_OF_A_SHARE]
     for rows, cols in sizes:
         if rows < min(sizes[0][0], _SMALL_SIDE) or cols < min(sizes[0][1], _SMALL_SIDE):
             continue  # a share is not worth cutting so finely

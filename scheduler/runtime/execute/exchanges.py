@@ -8,6 +8,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import cast
 
 import pyopencl as cl
@@ -20,6 +21,7 @@ from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 from blasgraph.scheduler.runtime.execute.status import CommandStatus, StoppedError
 from blasgraph.scheduler.runtime.pauses import Pauses
 from blasgraph.scheduler.runtime.storage.copies import Rows
+from blasgraph.scheduler.runtime.transport.carrier_choice import Carriers
 from blasgraph.scheduler.runtime.transport.carriers import Carrier, Chunk
 from blasgraph.scheduler.runtime.transport.chunks import cut_into_chunks
 
@@ -53,13 +55,18 @@ class Exchanges:
         queues: Sequence[cl.CommandQueue],
         values: Values,
         status: CommandStatus,
-        carrier: Carrier,
+        carriers: Carriers,
     ) -> None:
         self._devices, self._queues, self._values, self._status = prepared.devices, queues, values, status
         self._commands = cast(Sequence[Exchange], prepared.commands)  # as far as this class looks at them
-        self._carrier, self._receives = carrier, prepared.receives
+        self._receives, self._relay = prepared.receives, carriers.relay
+        wanted = (
+            {*self._receives, *chain(*self._receives.values())} if carriers.insists else prepared.worth_sending_directly
+        )
+        self._best = carriers.open(prepared.routes, prepared.largest_send) if wanted else carriers.relay
+        self.direct = wanted if self._best.is_direct else set()
         self._deliveries = {send: self._plan_deliveries(send) for send in prepared.receives}
-        self._rings: defaultdict[int, deque[_Delivery]] = defaultdict(deque)
+        self._rings: defaultdict[tuple[int, Carrier], deque[_Delivery]] = defaultdict(deque)
 
     def issue(self, index: int) -> Pauses:
         command = self._commands[index]
@@ -70,21 +77,25 @@ class Exchanges:
             own = [other for other in self._receives[command.send] if self._commands[other].device == command.device]
             yield from self._receive(command.send, own)
 
+    def _carrier(self, index: int) -> Carrier:
+        return self._best if index in self.direct else self._relay
+
     def _plan_deliveries(self, send: int) -> list[_Delivery]:
         command, receives = self._commands[send], self._receives[send]
         return [
             _Delivery(
                 rect, _Copy(send), [_Copy(index) for index in receives if self._commands[index].rect.overlaps(rect)]
             )
-            for rect in cut_into_chunks(command.rect, self._carrier.chunk_bytes // command.dtype.itemsize)
+            for rect in cut_into_chunks(command.rect, self._carrier(send).chunk_bytes // command.dtype.itemsize)
         ]
 
     def _send(self, index: int) -> Pauses:
         yield from self._begin(index)
-        ring = self._rings[self._commands[index].device]
+        carrier = self._carrier(index)
+        ring = self._rings[self._commands[index].device, carrier]
         for delivery in self._deliveries[index]:
             delivery.slot = len(ring)
-            if len(ring) == self._carrier.slots:
+            if len(ring) == carrier.slots:
                 oldest = ring.popleft()
                 for copy in oldest.collections:
                     yield from self._await(copy)
@@ -92,7 +103,7 @@ class Exchanges:
             ring.append(delivery)
             source = self._rows(index, delivery.rect)
             self._start(index)
-            self._note(delivery.post, self._carrier.post(self._chunk(delivery), self._queues[index], source))
+            self._note(delivery.post, carrier.post(self._chunk(delivery), self._queues[index], source))
         self._status.mark_issued(index)
 
     def _receive(self, send: int, receives: Sequence[int]) -> Pauses:
@@ -112,8 +123,9 @@ class Exchanges:
         top, bottom, left, right = rect.relative_to(delivery.rect)
         part, device = Rect(top, bottom, left * itemsize, right * itemsize), self._devices[command.device]
         self._start(index)
-        yield from self._carrier.fetch(chunk, part, device)
-        self._note(copy, self._carrier.collect(chunk, part, device, self._queues[index], self._rows(index, rect)))
+        carrier = self._carrier(index)
+        yield from carrier.fetch(chunk, part, device)
+        self._note(copy, carrier.collect(chunk, part, device, self._queues[index], self._rows(index, rect)))
 
     def _begin(self, index: int) -> Pauses:
         """Wait on the host until the command can run. A copy that waited in its queue would hold up others."""

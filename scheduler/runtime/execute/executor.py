@@ -3,7 +3,7 @@
 Within a device a dependency is an event in a wait list, so the host runs ahead and kernels follow back to back.
 """
 
-from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -14,7 +14,16 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from blasgraph.kernels.build.launch import UNWATCHED
-from blasgraph.scheduler.memory.commands import LAUNCHES, Compute, Exchange, Pack, Release, Transfer, Wait
+from blasgraph.scheduler.memory.commands import (
+    LAUNCHES,
+    Compute,
+    Exchange,
+    Pack,
+    Release,
+    Transfer,
+    Wait,
+    sent_launches,
+)
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.execute.exchanges import Exchanges
 from blasgraph.scheduler.runtime.execute.job_threads import JobThreads
@@ -51,8 +60,9 @@ class Resources(NamedTuple):
 class Execution:
     """One run of a job's commands. Errors are collected in `status.errors`, not raised."""
 
-    exchanges_directly = False
-    """Whether the job's exchanges go from device to device, and not through the host."""
+    direct_exchanges: Collection[int] = ()
+    """Those that go from device to device, and not through the host."""
+    _sent_launches: Container[int] = ()
     _exchanges: Exchanges | None = None
     _shared: Container[int] = ()
     """The buffers that CUDA should see too."""
@@ -76,10 +86,11 @@ class Execution:
             self.transfers = RingTransfers(context, threads) if threads else SmallTransfers(context)
             self._shared = self.transfers.choose_shared_tiles()
         if prepared.receives:
-            carriers = self._resources.staging.carriers
-            carrier = carriers.open(prepared.routes, prepared.largest_send, directly=prepared.gains_by_direct_copies)
-            self._exchanges = Exchanges(prepared, self._queues, self.values, self.status, carrier)
-            self.exchanges_directly = carrier.is_direct
+            self._exchanges = Exchanges(
+                prepared, self._queues, self.values, self.status, self._resources.staging.carriers
+            )
+            self.direct_exchanges = self._exchanges.direct
+            self._sent_launches = sent_launches(prepared.commands, self.direct_exchanges)
         if prepared.command_list.borrowed:
             self._borrow_buffers(storages)
         if behind:
@@ -199,7 +210,7 @@ class Execution:
                     elif isinstance(command, LAUNCHES):
                         yield from status.until_launchable(index)
                         self._launch([index])
-                        if self.exchanges_directly and index in self.prepared.sent_launches:
+                        if index in self._sent_launches:
                             yield from status.until_finished([index])
                         yield no_wait
                     else:

@@ -21,9 +21,8 @@ from blasgraph.scheduler.memory.commands import (
     Wait,
     lane_of,
     receives_by_send,
-    sent_launches,
 )
-from blasgraph.scheduler.memory.lanes import gains_by_direct_copies, has_one_thread, order_in_lanes
+from blasgraph.scheduler.memory.lanes import has_one_thread, order_in_lanes, worth_sending_directly
 from blasgraph.scheduler.planning.cost.hardware import AHEAD_COMMANDS, AHEAD_SECONDS, exchange_chunk_bytes
 from blasgraph.scheduler.planning.planner import Schedule
 from blasgraph.scheduler.runtime.devices.device import Device, DeviceFaultError
@@ -144,12 +143,8 @@ class PreparedCommands:
         return dict(found)
 
     @cached_property
-    def gains_by_direct_copies(self) -> bool:
-        return gains_by_direct_copies(self.schedule, self.commands)
-
-    @cached_property
-    def sent_launches(self) -> set[int]:
-        return sent_launches(self.commands)
+    def worth_sending_directly(self) -> set[int]:
+        return worth_sending_directly(self.schedule, self.commands)
 
     @cached_property
     def sole_users(self) -> set[int]:

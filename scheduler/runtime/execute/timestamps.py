@@ -19,7 +19,7 @@ class Timestamps:
         self._commands, self._devices = execution.prepared.commands, execution.prepared.devices
         self.issued = execution.status.started
         """The host's clock just before it enqueued each command, or zero if it had nothing to enqueue."""
-        self.exchanges_directly = execution.exchanges_directly
+        self.direct_exchanges = execution.direct_exchanges
         self._staging_began = transfers.staging_began if transfers else {}
         self._staging_ended = transfers.staging_ended if transfers else {}
         self.on_device = set(transfers.on_device) if transfers else set()

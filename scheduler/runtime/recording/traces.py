@@ -26,7 +26,7 @@ def trace_of(run: Run, plan: Plan) -> Trace:
         times,
         HostTimes(_issues(run, intervals, origin, 0), _builds(prepared.devices, origin, times)),
         simulated=False,
-        direct_exchanges=range(len(times)) if timestamps.exchanges_directly else (),
+        direct_exchanges=timestamps.direct_exchanges,
         on_device=timestamps.on_device,
         other_memory=dict(enumerate(other_memory)),
         residue_flops=residue_flops,
@@ -79,7 +79,7 @@ class _JoinedRuns:
         self._times += _shifted(intervals, self._origin)
         self._issues += _issues(run, intervals, self._origin, commands.start)
         self._on_device.update(commands[index] for index in timestamps.on_device)
-        self._direct_exchanges.update(commands if timestamps.exchanges_directly else ())
+        self._direct_exchanges.update(commands[index] for index in timestamps.direct_exchanges)
         self._residue_flops.update((nodes[node], flops) for node, flops in residue_flops.items())
 
     def trace(self) -> Trace:

@@ -117,6 +117,8 @@ def _rectangle(rows: Rows, array: NDArray[Any]) -> tuple[NDArray[Any], dict[str,
 
 
 def copy_on_device(queue: cl.CommandQueue, target: Rows, source: Rows, wait_for: Events) -> list[cl.Event]:
+    if target.is_contiguous and source.is_contiguous:
+        return [_copy_piece(queue, target, source, wait_for)]
     return [_copy_piece(queue, target.piece(rect), source.piece(rect), wait_for) for rect in _pieces(target, source)]
 
 

@@ -16,20 +16,20 @@ def chosen_exchange() -> str:
 
 class Carriers:
     def __init__(self) -> None:
-        self._choice = chosen_exchange()
-        self._relay = Relay()
-        direct = [] if self._choice == "relay" else [ContextCopies(), PeerCopies(within_a_gpu=self._choice == "direct")]
-        self._best_first = [*direct, self._relay]
+        self._choice, self.relay = chosen_exchange(), Relay()
+        self.insists = self._choice == "direct"
+        """If so, no exchange is relayed that could go another way."""
+        direct = [] if self._choice == "relay" else [ContextCopies(), PeerCopies(within_a_gpu=self.insists)]
+        self._best_first = [*direct, self.relay]
 
     @property
     def description(self) -> str:
         """A key for cached rates. It changes when the same devices might get another carrier."""
         return f"{self._choice}, {'with' if cuda_bridge.is_installed() else 'without'} CUDA"
 
-    def open(self, routes: Routes, nbytes: int, *, directly: bool) -> Carrier:
-        """The best carrier for a job that gains by going `directly`, or not. It is ready for rectangles of `nbytes`."""
-        offered = self._best_first if directly or self._choice == "direct" else [self._relay]
-        return next(carrier for carrier in offered if carrier.open(routes, min(nbytes, carrier.chunk_bytes)))
+    def open(self, routes: Routes, nbytes: int) -> Carrier:
+        """The best carrier, made ready for rectangles of up to `nbytes` on all the routes."""
+        return next(carrier for carrier in self._best_first if carrier.open(routes, min(nbytes, carrier.chunk_bytes)))
 
     def close(self) -> None:
         for carrier in self._best_first:

@@ -67,7 +67,7 @@ def _host_link_rate(devices: Sequence[Device]) -> Rates:
 def _peer_rate(devices: Sequence[Device], carriers: Carriers) -> Rates:
     """Time direct copies, with each device collecting from the one before it, all at once."""
     nbytes = _CPU_CHUNK_BYTES if any(device.is_cpu for device in devices) else exchange_chunk_bytes(direct=True)
-    carrier = carriers.open(list(permutations(devices, 2)), nbytes, directly=True)
+    carrier = carriers.open(list(permutations(devices, 2)), nbytes)
     if not carrier.is_direct:
         return {}
     collections = [_copies(carrier, Chunk(devices[i - 1], 0, 1, nbytes), devices[i])[1] for i in range(len(devices))]
