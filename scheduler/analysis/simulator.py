@@ -59,19 +59,19 @@ def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) ->
     """Queues run in order. A device runs one kernel at a time, the host stages one tile at a time at its full rate,
     and no command starts before Python has had time to enqueue it.
     """
-    commands, is_lone = command_list.commands, has_one_thread(schedule, command_list.commands)
-    order = (
-        order_in_lanes(schedule, commands) if is_lone else sorted(range(len(commands)), key=partial(_turn, commands))
-    )
+    commands = command_list.commands
+    if is_lone := has_one_thread(schedule, commands):
+        order = order_in_lanes(schedule, commands)
+    else:
+        order = sorted(range(len(commands)), key=partial(_turn, commands))
     direct = direct_exchanges(schedule, commands, machine)
     demands = find_demands(schedule, command_list, machine, order, direct)
-    each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
-    costs = [each + _launching_seconds(schedule, command) for command in commands]
     if is_lone and len({command.device for command in commands}) > 1:
-        return _polled(commands, demands, costs, order, direct)
+        return _polled(schedule, commands, demands, order, direct)
+    each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
     enqueued, now = [0.0] * len(commands), 0.0
     for index in order:
-        enqueued[index], now = now, now + costs[index]
+        enqueued[index], now = now, now + each + _launching_seconds(schedule, commands[index])
     tasks = [
         _Task((command.device, command.queue), demand, command.after + demand.after, _fed_by(demand), moment)
         for command, demand, moment in zip(commands, demands, enqueued, strict=True)
@@ -80,35 +80,42 @@ def simulate(schedule: Schedule, command_list: CommandList, machine: Machine) ->
 
 
 def _polled(
-    commands: Sequence[Command], demands: Sequence[Demand], costs: Sequence[float], order: list[int], direct: set[int]
+    schedule: Schedule, commands: Sequence[Command], demands: Sequence[Demand], order: list[int], direct: set[int]
 ) -> Simulation:
-    """One thread goes round the lanes. It enqueues an exchange once that can run, and a launch once its inputs are on
-    their way. So each command is two tasks, and the thread's are numbered after the queues'.
+    """One thread goes round the lanes. It enqueues a copy once that can run, and a launch once its inputs are on their
+    way. So each command is two tasks, and the thread's are numbered after the queues'.
     """
-    count, each = len(commands), hardware.LONE_DISPATCH_SECONDS
+    count, awaited = len(commands), sent_launches(commands, direct)
     chunks = [_count_chunks(command, index in direct) for index, command in enumerate(commands)]
 
-    def launchable_after(earlier: int, device: int) -> int:
+    def on_its_way(earlier: int, device: int) -> int:
         return count + earlier if chunks[earlier] == 1 and commands[earlier].device == device else earlier
 
-    awaited = sent_launches(commands, direct)
     held: dict[int, tuple[int, ...]] = {}
     running, enqueueing = [], []
     for index, (command, demand) in enumerate(zip(commands, demands, strict=True)):
-        lane, after, cost = lane_of(command), command.after + demand.after, costs[index]
-        running.append(_Task(lane, demand, after, ((count + index, each),)))
+        lane, after, device = lane_of(command), command.after + demand.after, command.device
+        first, further = _polling_seconds(schedule, command, index in direct, chunks[index])
+        running.append(_Task(lane, demand, after, ((count + index, first),)))
         if isinstance(command, LAUNCHES):
-            after = tuple([launchable_after(earlier, command.device) for earlier in after])
-            after, held[command.device] = after + held.get(command.device, ()), (index,) * (index in awaited)
-        elif index in direct:
-            cost += hardware.DIRECT_DISPATCH_SECONDS
-        work = Demand(0.0, ((_THE_THREAD, cost * chunks[index]),))
-        is_urgent = index in direct and isinstance(command, Send)
+            after = (*[on_its_way(earlier, device) for earlier in after], *held.get(device, ()))
+            held[device] = (index,) if index in awaited else ()
+        work, is_urgent = Demand(0.0, ((_THE_THREAD, first + further),)), index in direct and isinstance(command, Send)
         enqueueing.append(_Task((_THE_THREAD, lane), work, after, _fed_by(demand), yields=not is_urgent))
     times = _play(running + enqueueing, [*order, *(count + index for index in order)])
-    return Simulation(
-        [(start - each, end - each) for start, end in times[:count]], [start for start, _ in times[count:]], direct
-    )
+    origin = min(start for start, _ in times[:count])
+    enqueued = [start for start, _ in times[count:]]
+    return Simulation([(start - origin, end - origin) for start, end in times[:count]], enqueued, direct)
+
+
+def _polling_seconds(schedule: Schedule, command: Command, is_direct: bool, chunks: int) -> tuple[float, float]:
+    """The thread's time until the command can start, and for the rest of it."""
+    if isinstance(command, LAUNCHES):
+        is_fast = isinstance(command, Compute) and command.method.levels
+        further = _launching_seconds(schedule, command) + (hardware.FAST_STEP_DISPATCH_SECONDS if is_fast else 0.0)
+        return hardware.POLLED_LAUNCH_SECONDS, further
+    each = hardware.POLLED_CHUNK_SECONDS + (hardware.DIRECT_DISPATCH_SECONDS if is_direct else 0.0)
+    return each, each * (chunks - 1)
 
 
 def _play(tasks: Sequence[_Task], order: Iterable[int]) -> Times:

@@ -13,10 +13,16 @@ DISPATCH_SECONDS = 130e-6
 A copy of one chunk takes a little over half of this, and most tiles are several."""
 
 LONE_DISPATCH_SECONDS = 32e-6
-"""The same where one thread serves all devices. An exchange takes it for each chunk."""
+"""The same where one thread serves all devices. It is the mean of the next two, in a loop of thin products."""
 
-DIRECT_DISPATCH_SECONDS = 50e-6
-"""What a direct exchange adds to that at each end, on average, for its mailboxes and for CUDA's copy."""
+POLLED_LAUNCH_SECONDS, POLLED_CHUNK_SECONDS = 18e-6, 44e-6
+"""That thread's time for a launch, and for one end of one chunk of an exchange."""
+
+FAST_STEP_DISPATCH_SECONDS = 55e-6
+"""What a step in a fast arithmetic adds for its further kernels."""
+
+DIRECT_DISPATCH_SECONDS = 45e-6
+"""What a direct exchange adds to a chunk at each end, for its mailboxes and for CUDA's copy."""
 
 AHEAD_SECONDS, AHEAD_COMMANDS = 0.2, 256
 """How far the host may run ahead of a device. What is enqueued cannot be stopped."""
