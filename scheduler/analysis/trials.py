@@ -59,6 +59,10 @@ class _Trial:
         share = _SHARE_OF_A_RESIDENT_JOB if self._is_resident else _SHARE_OF_THE_JOB
         return min(share * job_seconds, _MOST_SECONDS)
 
+    def cost_of(self, steps: int) -> float:
+        """The host's seconds for trying a rival with so many steps. Their exchanges take about as long again."""
+        return _trial_seconds(steps * (2 if self._is_resident and len(self.schedule.team) > 1 else 1))
+
     def clearly_beats(self, other: "_Trial") -> bool:
         return _CLEAR_GAIN * self.seconds < other.seconds
 
@@ -72,15 +76,16 @@ class _Trial:
 
     @property
     def is_worth_simulating(self) -> bool:
-        """Whether the job is long enough to repay a trial, and is one call whose time the simulator can tell.
+        """Whether the job is long enough to repay a trial, and the simulator can tell its time.
 
+        Several calls are tried only on several devices.
         The simulator does not know how fast a file is, or how much a CPU's copies slow its steps.
         """
         schedule = self.schedule
         return (
             self.allowance(schedule.seconds) >= _TRIAL_SECONDS
             and _trial_seconds(len(schedule.order)) <= _MOST_SECONDS
-            and len(schedule.divisions) == 1
+            and (len(schedule.divisions) == 1 or len(schedule.team) > 1)
             and _knows_where_operands_lie(schedule)
             and not any(layout.grain for layout in schedule.program.layouts)
             and not any(device.shares_host_memory for device in self._machine.devices)
@@ -101,16 +106,16 @@ class _Search:
         best = self.trial(planner, divisions)
         if not best.is_worth_simulating:
             return best
-        (call,), _ = planner.calls_of(self._program)
-        rivals = planner.rivals(call, best.schedule, self._only)
-        costs = [_trial_seconds(count_steps(call, rival.tile)) for rival in rivals]
+        calls, _ = planner.calls_of(self._program)
+        rivals = planner.rivals(calls, best.schedule, self._only)
+        costs = [best.cost_of(sum(map(count_steps, calls, [each.tile for each in rival]))) for rival in rivals]
         if not any(cost <= best.allowance(best.schedule.seconds) for cost in costs):
             return best
         allowance, least = best.allowance(max(best.seconds, best.schedule.seconds)), best.least_seconds()
         for rival, cost in zip(rivals, costs, strict=True):
             if cost <= allowance and best.seconds > _CLEAR_GAIN * least:
                 allowance -= cost
-                if (trial := self.trial(planner, [rival])).clearly_beats(best):
+                if (trial := self.trial(planner, rival)).clearly_beats(best):
                     best = trial
         return best
 
@@ -132,7 +137,7 @@ def best_schedule(planner: Planner, program: Program, scalars: Scalars, only: in
     if gain > _CLEAR_GAIN:
         return search.best_tile(planner, fast).schedule
     native = search.best_tile(planner.native, plain)
-    if gain > 1 and native.is_worth_simulating:
+    if gain > 1 and len(plain) == 1 and native.is_worth_simulating:
         rival = search.best_tile(planner.unbuilt, fast)
     elif native.schedule.divisions != plain:  # the estimate of the gain was for another tile
         rival = search.trial(planner.unbuilt, native.schedule.divisions)

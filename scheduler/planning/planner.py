@@ -168,12 +168,19 @@ class Planner:
         is_uncut, alike = len(schedule.order) == len(schedule.divisions), self._first_alike
         return is_uncut and device in schedule.alternatives and alike[device] == alike[schedule.devices[0]]
 
-    def rivals(self, call: Call, schedule: Schedule, only: int | None) -> list[Division]:
-        """Other divisions for a schedule's only call, likeliest first. A caller's own tile or policy has none."""
+    def rivals(self, calls: Sequence[Call], schedule: Schedule, only: int | None) -> list[list[Division]]:
+        """Other divisions for a schedule's calls, likeliest first. A caller's own tile or policy has none."""
         if self.tile is not None or callable(self.policy):
             return []
-        tiler, ranked = self._tiler(schedule.matrices, [call]), self._capable_devices(call, only)
-        return tiler.rivals(call, ranked, self._spreads(schedule.matrices), schedule.divisions[0])
+        tiler, (ranked, *others) = (
+            self._tiler(schedule.matrices, calls),
+            {self._capable_devices(call, only) for call in calls},
+        )
+        if len(calls) == 1:
+            spreads = self._spreads(schedule.matrices)
+            return [[rival] for rival in tiler.rivals(calls[0], ranked, spreads, schedule.divisions[0])]
+        factors = any(call.steps[0].kind.pattern.hops for call in calls)
+        return list(tiler.common_rivals(calls, ranked, schedule.divisions)) if factors and not others else []
 
     def _divide(self, calls: Sequence[Call], matrices: dict[str, Layout], only: int | None) -> list[Division]:
         tiler, whole_team = self._tiler(matrices, calls), callable(self.policy)

@@ -68,7 +68,8 @@ class Estimate:
         path = sum(tally.critical * self._lead.seconds(tally.work) for tally in load.census if tally.critical)
         hops = load.pattern.hops * load.step.shape[2] / max(1, load.blocks.work.shape[2])
         path += hops * hardware.exchange_seconds(self._machine, self._lead.model, load.c_tile_bytes)
-        return max(path, self._computing + path / 2)  # the team is short of work at its start and its end
+        idle = 1 - 1 / len(load.team) if self._is_lone else 1.0
+        return max(path, self._computing + idle * path / 2)  # the team is short of work at its start and its end
 
     def links(self) -> float:
         """Uploads or downloads, and then the steps that the last of them feed."""
@@ -95,7 +96,8 @@ class Estimate:
         """What overlaps nothing."""
         load, devices = self._load, len(self._load.team)
         waking = WAKING_SECONDS * max(0, devices - max([1, *(flow.holders for flow in self._flows)]))
-        late_starts = (devices - 1) * hardware.launching_seconds(load.blocks.work)
+        takes_turns = self._is_lone and load.pattern.hops  # its leaves follow each other anyway
+        late_starts = 0.0 if takes_turns else (devices - 1) * hardware.launching_seconds(load.blocks.work)
         gathered = load.gathered_bytes()
         gathering = hardware.exchange_seconds(self._machine, self._lead.model, gathered) if gathered else 0.0
         never_hidden = _POLLING_NEVER_HIDDEN if self._is_lone and devices > 1 else _DISPATCH_NEVER_HIDDEN

@@ -117,7 +117,8 @@ class Load:
                 flows.append(Flow(nbytes, nbytes / block, devices // (rows * cols), parts, block, holders))
         if receivers := self.pattern.receivers(devices):
             finished = step.c.nbytes / (1 if step.c.structure == "general" else 2)
-            flows.append(Flow(finished, finished / self.c_tile_bytes, 1 + receivers))
+            parts = 4 if self.pattern.has_whole_columns else 1  # a panel is half a stripe, and its pivots travel apart
+            flows.append(Flow(finished, finished / self.c_tile_bytes, 1 + receivers, parts))
         return flows
 
     def local_share(self, flows: Sequence[Flow]) -> float:

@@ -1,6 +1,6 @@
 """Chooses a call's tile and its team, the devices that share it, by estimating the time of each candidate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
@@ -10,10 +10,11 @@ from blasgraph.decompose.cuts import Shape
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.machines.machine import Machine
-from blasgraph.scheduler.planning.cost.blocks import Blocks, largest_steps
+from blasgraph.scheduler.planning.cost.blocks import Blocks, count_steps, largest_steps
 from blasgraph.scheduler.planning.cost.estimate import WAKING_SECONDS, Estimate
 from blasgraph.scheduler.planning.cost.hardware import (
     DISPATCH_SECONDS,
+    LONE_DISPATCH_SECONDS,
     is_staged,
     link_seconds,
     memory_seconds,
@@ -79,10 +80,30 @@ class Tiler(NamedTuple):
         anchored = self._anchoring.division(call, team, spreads)
         if anchored and self._anchoring.is_unbeatable(call, anchored):
             return []
-        bests = dict.fromkeys([anchored or chosen, self._best_team(call, team), self._best_tile(call, team[:1])])
+        # Without an anchor, the best team is the chosen one.
+        bests = dict.fromkeys(
+            [*([anchored, self._best_team(call, team)] if anchored else []), self._best_tile(call, team[:1])]
+        )
         likely = [best for best in bests if best != chosen and best.seconds <= _ANCHOR_ERROR * chosen.seconds]
         count = _RIVAL_TILES_IF_LONE if len(team) == 1 else _RIVAL_TILES
         return likely + self._square_rivals(call, team, chosen, per_doubling=2, count=count)
+
+    def common_rivals(self, calls: Sequence[Call], team: Team, chosen: Sequence[Division]) -> Iterator[list[Division]]:
+        """One square tile for all the calls, the coarsest first.
+
+        The estimate takes each call alone, and so misses what it costs to cut one's results anew for the next. That
+        matters after a factorisation, whose tiles are narrow.
+        """
+        lead = max(zip(calls, chosen, strict=True), key=lambda pair: pair[1].seconds)[0].steps[0]
+        steps = sum([count_steps(call, own.tile) for call, own in zip(calls, chosen, strict=True)])
+        for side in sorted({max(tile) for tile in candidates.square_tiles(lead, 1)} - {max(lead.shape)}, reverse=True):
+            tile = side, side, side
+            if 2 * sum([count_steps(call, tile) for call in calls]) > steps:
+                return
+            rival = [self._offered_to_all(call, tile, team) for call in calls]
+            is_likely = sum(each.seconds for each in rival) <= _ESTIMATE_ERROR * sum(each.seconds for each in chosen)
+            if is_likely and all(self._is_possible(call, tile, team) for call in calls):
+                yield rival
 
     def fits(self, call: Call, tile: Shape, device: int) -> bool:
         return all(map(self.targets[device].holds, largest_steps(call, tile)))
@@ -99,13 +120,16 @@ class Tiler(NamedTuple):
         possible = (
             option
             for option in sorted(options, key=lambda option: option.seconds)
-            if option.seconds <= _ESTIMATE_ERROR * chosen.seconds
-            and candidates.suits(step, option.tile, self._members(team))
-            and all(self.fits(call, option.tile, device) for device in team)
+            if option.seconds <= _ESTIMATE_ERROR * chosen.seconds and self._is_possible(call, option.tile, team)
         )
         likely = list(islice(possible, count))
         even = {option.tile: _evenly_loaded(team, Blocks.of(step, option.tile).chains) for option in likely}
         return likely + [self._estimate(call, tile, few) for tile, few in even.items() if 1 < len(few) < len(team)]
+
+    def _is_possible(self, call: Call, tile: Shape, team: Team) -> bool:
+        step = call.steps[0]
+        suits = candidates.suits(step, candidates.clipped(step, tile), self._members(team))
+        return suits and all(self.fits(call, tile, device) for device in team)
 
     def _members(self, team: Team) -> list[Target]:
         return [self.targets[device] for device in team]
@@ -139,14 +163,18 @@ class Tiler(NamedTuple):
         options = [self._best_tile(call, ranked[:size]) for size in _team_sizes(len(ranked))]
         quickest = min(options, key=lambda option: option.seconds)
         lead, last = self.targets[quickest.team[0]], self.targets[quickest.team[-1]]
-        if lead.model == last.model and not moves_through_host(call, self.matrices, lead):
-            # Equal devices on resident matrices have no hidden costs, so only a lone device is preferred.
+        has_path = call.steps[0].kind.pattern.hops
+        if lead.model == last.model and not (has_path or moves_through_host(call, self.matrices, lead)):
+            # Equal devices that seldom wait for each other have no hidden costs, so only a lone device is preferred.
             options = [options[0], quickest]
         return next(option for option in options if option.seconds <= quickest.seconds * _WORTHWHILE_GAIN)
 
     def _best_tile(self, call: Call, team: Team) -> Division:
-        tiles = candidates.candidate_tiles(call, self._members(team), self.matrices)
-        best = min((self._estimate(call, tile, team) for tile in tiles), key=lambda option: option.seconds)
+        first, *tiles = candidates.candidate_tiles(call, self._members(team), self.matrices)
+        best = self._estimate(call, first, team)
+        for tile in tiles:
+            if count_steps(call, tile) * LONE_DISPATCH_SECONDS < best.seconds:  # else the host alone takes longer
+                best = min(best, self._estimate(call, tile, team), key=lambda option: option.seconds)
         return self._whole_unless_slower(call, best) if len(team) == 1 else best
 
     def _whole_unless_slower(self, call: Call, best: Division) -> Division:
