@@ -40,8 +40,9 @@ class Stripes(Pattern):
 
     def busiest_share(self, step: Operands, cells: Cuts, cuts: Cuts, devices: int) -> float:
         """Each step of a chain waits for the last. So the chains pass through the devices as through a pipeline."""
-        chains, stages = len(cuts.n), min(devices, len(cells.m))
-        return (chains + stages - 1) / (chains * stages)
+        side_by_side = min(devices, len(cells.n))
+        chains, stages = len(cuts.n) / side_by_side, min(devices // side_by_side, len(cells.m))
+        return (chains + stages - 1) / (chains * stages * side_by_side)
 
 
 class Swaps(Stripes):

@@ -78,14 +78,14 @@ class _Trial:
     def is_worth_simulating(self) -> bool:
         """Whether the job is long enough to repay a trial, and the simulator can tell its time.
 
-        Several calls are tried only on several devices.
+        Several calls are tried only around a factorisation on several devices.
         The simulator does not know how fast a file is, or how much a CPU's copies slow its steps.
         """
         schedule = self.schedule
         return (
             self.allowance(schedule.seconds) >= _TRIAL_SECONDS
             and _trial_seconds(len(schedule.order)) <= _MOST_SECONDS
-            and (len(schedule.divisions) == 1 or len(schedule.team) > 1)
+            and (len(schedule.divisions) == 1 or (len(schedule.team) > 1 and _factorises(schedule.program)))
             and _knows_where_operands_lie(schedule)
             and not any(layout.grain for layout in schedule.program.layouts)
             and not any(device.shares_host_memory for device in self._machine.devices)
@@ -137,7 +137,7 @@ def best_schedule(planner: Planner, program: Program, scalars: Scalars, only: in
     if gain > _CLEAR_GAIN:
         return search.best_tile(planner, fast).schedule
     native = search.best_tile(planner.native, plain)
-    if gain > 1 and len(plain) == 1 and native.is_worth_simulating:
+    if gain > 1 and native.is_worth_simulating:
         rival = search.best_tile(planner.unbuilt, fast)
     elif native.schedule.divisions != plain:  # the estimate of the gain was for another tile
         rival = search.trial(planner.unbuilt, native.schedule.divisions)
@@ -146,6 +146,10 @@ def best_schedule(planner: Planner, program: Program, scalars: Scalars, only: in
     if rival.clearly_beats(native):
         return planner.schedule(program, scalars, only, rival.schedule.divisions)
     return native.schedule
+
+
+def _factorises(program: Program) -> bool:
+    return any(step.kind.pattern.hops for request in program.requests for step in request.signature.equations)
 
 
 def _knows_where_operands_lie(schedule: Schedule) -> bool:

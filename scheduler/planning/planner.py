@@ -179,8 +179,7 @@ class Planner:
         if len(calls) == 1:
             spreads = self._spreads(schedule.matrices)
             return [[rival] for rival in tiler.rivals(calls[0], ranked, spreads, schedule.divisions[0])]
-        factors = any(call.steps[0].kind.pattern.hops for call in calls)
-        return list(tiler.common_rivals(calls, ranked, schedule.divisions)) if factors and not others else []
+        return [] if others else list(tiler.common_rivals(calls, ranked, schedule.divisions))
 
     def _divide(self, calls: Sequence[Call], matrices: dict[str, Layout], only: int | None) -> list[Division]:
         tiler, whole_team = self._tiler(matrices, calls), callable(self.policy)

@@ -99,16 +99,19 @@ class AnchoredEstimate(NamedTuple):
         block_bytes, parts = step.c.nbytes / (blocks * chains), blocks / cells
         if step.kind.pattern.along_anchor(step, cuts, self.seams) != cuts:  # all that is left of C goes along
             exposed, hops, hop_bytes = 1.0, cells - 1.0, block_bytes * blocks / 2
+            received = cells / self._devices
             commands = _COMMANDS_PER_BLOCK * blocks
         else:
             all_updates = blocks * (blocks - 1) / 2
-            exposed = (blocks * (parts - 1) / 2 + (cells - 1) * parts) / max(1, all_updates)
+            between = (cells - 1) * parts * (1 + (parts - 1) / 4)  # the devices off the diagonal fall behind
+            exposed = (blocks * (parts - 1) / 2 + between) / max(1, all_updates)
             hops, hop_bytes = _HOPS_PER_CELL * (cells - 1), block_bytes
+            received = blocks / min(len(self.seams.m), len(self.seams.k))
             commands = _COMMANDS_PER_BLOCK * blocks + all_updates * (1 if step.shape[1] < _PACKED_COLUMNS else 1.5)
         command = self._command_seconds()
         hop = self._exchange_seconds(hop_bytes, 1) + self._lag(hop_bytes) + 3 * command
         first_chain = self._feeding(cuts).exposed + diagonal + exposed * updating + hops * hop
-        each_further = max((diagonal + updating) / min(cells, self._devices), blocks * hop / cells)
+        each_further = max((diagonal + updating) / min(cells, self._devices), received * hop)
         launching = own.steps * hardware.launching_seconds(own.work)
         return passes * (first_chain + (chains - 1) * each_further), passes * (chains * commands * command + launching)
 

@@ -37,6 +37,9 @@ _ESTIMATE_ERROR = 1.7
 _RIVAL_TILES, _RIVAL_TILES_IF_LONE = 3, 4
 """A lone device has no teams to try, and the estimate does not see when large tiles push its matrices out."""
 
+_MOST_COMMON_STEPS = 160
+"""One tile for all of a job's calls is tried only where that is quick. With more steps, cutting anew matters less."""
+
 _ANCHOR_ERROR = 2.5
 """The same between divisions of which one has an anchor or a lone device, since their estimates err differently."""
 
@@ -98,7 +101,7 @@ class Tiler(NamedTuple):
         steps = sum([count_steps(call, own.tile) for call, own in zip(calls, chosen, strict=True)])
         for side in sorted({max(tile) for tile in candidates.square_tiles(lead, 1)} - {max(lead.shape)}, reverse=True):
             tile = side, side, side
-            if 2 * sum([count_steps(call, tile) for call in calls]) > steps:
+            if sum([count_steps(call, tile) for call in calls]) > min(steps, _MOST_COMMON_STEPS):
                 return
             rival = [self._offered_to_all(call, tile, team) for call in calls]
             is_likely = sum(each.seconds for each in rival) <= _ESTIMATE_ERROR * sum(each.seconds for each in chosen)
