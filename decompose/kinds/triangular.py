@@ -15,9 +15,6 @@ from blasgraph.decompose.view import View
 _MOST_BLOCKS, _NARROWEST_BLOCK, _BLOCK_MULTIPLE = 4, 2048, 256
 """Four blocks of columns skip half the flops of a triangle's inverse. Narrower ones would leave a GPU partly idle."""
 
-_MOST_PEELED = 64
-"""More stripes are halved first, since each that is taken off alone is a level of recursion."""
-
 
 def _split_trsm(step: Step, cuts: Cuts) -> Iterator[Step]:
     # X[p] = alpha A[p,p]⁻¹ B[p];   X[q] = alpha B[q] - A[q,p] X[p];   X[q] = A[q,q]⁻¹ X[q]
@@ -68,8 +65,6 @@ def _halve(step: Step, cuts: Cuts) -> tuple[_Half, _Half, View, Cuts]:
     a, b = step.reads
     diagonal = overlaid([cuts.m, cuts.k])
     middle = len(diagonal) // 2
-    if len(cuts.m) == 1 and len(diagonal) <= _MOST_PEELED:  # each stripe of A's columns then updates all that is left
-        middle = 1 if a.lower else len(diagonal) - 1
     rows, cols = intervals((sum(diagonal[:middle]), sum(diagonal[middle:]))), (0, cuts.n[0])
     halves = [
         _Half(

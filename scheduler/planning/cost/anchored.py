@@ -97,13 +97,15 @@ class AnchoredEstimate(NamedTuple):
         own, *_, updates = Blocks.of(step, cuts.largest).census
         diagonal, updating = (tally.steps * self._slowest.seconds(tally.work) / chains for tally in (own, updates))
         block_bytes, parts = step.c.nbytes / (blocks * chains), blocks / cells
-        if step.kind.pattern.along_anchor(step, cuts, self.seams) != cuts:  # all that is left of C goes along
+        if (
+            step.kind.pattern.along_anchor(step, cuts, self.seams) != cuts
+        ):  # it lies in stripes, and much of C goes along
             exposed, hops, hop_bytes = 1.0, cells - 1.0, block_bytes * blocks / 2
             received = cells / self._devices
             commands = _COMMANDS_PER_BLOCK * blocks
         else:
             all_updates = blocks * (blocks - 1) / 2
-            between = (cells - 1) * parts * (1 + (parts - 1) / 4)  # the devices off the diagonal fall behind
+            between = (cells - 1) * parts * (1 + parts) / 2  # the devices off the diagonal fall behind
             exposed = (blocks * (parts - 1) / 2 + between) / max(1, all_updates)
             hops, hop_bytes = _HOPS_PER_CELL * (cells - 1), block_bytes
             received = blocks / min(len(self.seams.m), len(self.seams.k))
