@@ -18,8 +18,9 @@ from blasgraph.scheduler.planning.cut import candidates
 from blasgraph.scheduler.planning.cut.division import Anchor, Division, Team
 from blasgraph.scheduler.planning.cut.spreads import Spread, refined
 
-_LARGER = 2
-"""A product's anchor is at least this many times the size of each other operand."""
+_LARGER, _LARGER_TRIANGLE = 2, 1.5
+"""A product's anchor is at least this many times the size of each other operand. Less will do for the triangle of a
+solve, since any other cut sends all of it to every device."""
 
 _PARTS_OF_C, _PARTS_OF_K = (1, 2, 3, 4, 6, 8), (1, 4, 16, 64)
 """The anchor's tiles may be cut further. With C in parts, one travels while the next is computed. With K in parts,
@@ -126,9 +127,8 @@ def _largest_operand(step: Step, spreads: Mapping[str, Spread], matrices: Mappin
     if pattern.stays_with_data or pattern.pointwise:
         return largest
     others = [view for view in step.views if view[:2] != largest[:2] and not (largest is step.c_in and view is step.c)]
-    if pattern.is_pipeline and largest is step.inputs[0]:  # any other cut sends all of the triangle to every device
-        return largest if all(view.rect.size < size for view in others) else None
-    return largest if all(_LARGER * view.rect.size <= size for view in others) else None
+    larger = _LARGER_TRIANGLE if pattern.is_pipeline and largest is step.inputs[0] else _LARGER
+    return largest if all(larger * view.rect.size <= size for view in others) else None
 
 
 def _cuts_along(step: Step, view: View, spread: Spread) -> Cuts:
