@@ -65,18 +65,20 @@ def opened_twice(run):
 
     alone = chain([device])
     ways = {
-        "peer copies": ([device] * 2, "auto"),
+        "peer copies": ([device] * 2, "direct"),
         "the relay": ([device] * 2, "relay"),
-        "copies in one context": ([cl.CommandQueue(cl.Context([device]))] * 2, "auto"),
+        "copies in one context": ([cl.CommandQueue(cl.Context([device]))] * 2, "direct"),
     }
     for case in run.cases(way=list(ways), n=n):
         devices, way = ways[case["way"]]
         twice = chain(devices, way)
         check_against(alone, twice)
-        if way == "auto" and not twice.is_direct:
+        if way == "direct" and not twice.is_direct:
             print(f"skipped {case['way']}: no tile went that way")
             continue
-        figures = {"Of the time alone": twice.measured / alone.measured, PREDICTED: twice.simulated / twice.measured}
+        figures = {"Of the time alone": twice.measured / alone.measured}
+        if way == "relay":  # the simulator would choose that here
+            figures[PREDICTED] = twice.simulated / twice.measured
         run.record(case, figures, twice.measured)
 
 

@@ -31,9 +31,11 @@ def operands(scheduler, n, columns):
 def thin_loop(run):
     device, n, columns = first_device(run.ours.scheduler), 40000, 64
     alone, _ = _timed_loop(run, [device], run.side(n), columns)
-    for case in run.cases(exchange=["auto", "relay"], n=n, columns=columns):
+    for case in run.cases(exchange=["auto", "direct"], n=n, columns=columns):
         with mock.patch.dict(os.environ, BLASGRAPH_EXCHANGE=case["exchange"]):
             seconds, figures = _timed_loop(run, [device] * 4, run.side(n), columns)
+        if case["exchange"] == "direct":  # the simulator would choose the relay here
+            del figures[PREDICTED]
         run.record(case, {"Of the time alone": seconds / alone} | figures, seconds)
 
 
@@ -54,13 +56,12 @@ def _timed_loop(run, devices, n, columns):
 
 def command_cost(run):
     """A job's whole time over its commands. Its steps are so short that the host is the limit, and the devices share
-    a context, since a GPU is slow to switch between several. Exchanges that do not count as thin take many threads."""
-    queue = cl.CommandQueue(cl.Context([first_device(run.ours.scheduler)]))
-    thin_bytes = {"one": hardware.THIN_BYTES, "several": 0}
-    for case in run.cases(threads=list(thin_bytes), exchange=["auto", "relay"]):
+    a context, since a GPU is slow to switch between several. A job that copies large arrays takes many threads."""
+    context = cl.Context([first_device(run.ours.scheduler)])
+    for case in run.cases(threads=["one", "several"], exchange=["direct", "relay"]):
         with mock.patch.dict(os.environ, BLASGRAPH_EXCHANGE=case["exchange"]):
-            scheduler = bg.Scheduler([queue] * 4, tile=run.side(256), arithmetic="native")
-        with scheduler, mock.patch.object(hardware, "THIN_BYTES", thin_bytes[case["threads"]]):
+            scheduler = bg.Scheduler([cl.CommandQueue(context)] * 4, tile=run.side(256), arithmetic="native")
+        with scheduler, mock.patch.object(hardware, "shares_one_thread", return_value=case["threads"] == "one"):
             op = passes(*map(bg.lazy.array, operands(scheduler, run.side(1024), 8)))
             seconds = run.median(partial(scheduler.run, op))
             commands = len(scheduler.submit(op).trace.spans)

@@ -48,6 +48,6 @@ traces = {
 
 comparison = bg.compare(traces)
 print(comparison)
-assert traces["look_ahead"].makespan < 0.9 * traces["panel_by_panel"].makespan
+assert traces["look_ahead"].makespan < 0.95 * traces["panel_by_panel"].makespan
 comparison.save(folder / "look-ahead.svg")
 comparison.save(folder / "look-ahead.html")

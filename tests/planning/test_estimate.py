@@ -2,7 +2,8 @@
 
 For each there is a call, and the division that the planner takes for it if that term is zero. The planner's own
 choice must be clearly faster than that in simulation. A term for which no such call can be found should go.
-That for blocks which straddle tiles shows only in the long chains of test_several_devices.py.
+That for blocks which straddle tiles shows only in the long chains of test_several_devices.py, and that
+for the leaves of other kinds only in LU.
 """
 
 from dataclasses import replace
@@ -65,7 +66,7 @@ WITHOUT = {
     ),
     "first tiles": (("syr2k", 3000, 3000, "host", "peers", None), ((3000, 3000, 3000), 1)),
     "ramp": (("trsm", 12000, 8192, "pinned", "one root", None), ((3072, 2816, 3072), 2)),
-    "no ramp if streaming": (("trsm", 12000, 12000, "spread", "peers", 1), ((2048, 2048, 2048), 3)),
+    "no ramp if streaming": (("trsm", 16384, 5000, "host", "a100x4", 1), ((1536, 1792, 1536), 2)),
     "copies on a CPU": (("trsm", 3000, 256, "host", "cpu", None), ((1536, 256, 1536), 1)),
     "last download": (("cholesky", 1500, 1500, "host", "peers", None), ((1500, 1500, 1500), 1)),
     "launching leaves": (("trsm", 20000, 20000, "device", "peers", None), ((5120, 1280, 5120), 8)),
@@ -84,19 +85,19 @@ WITHOUT = {
         ((4096, 4096, 4096), 4),
     ),
     "all links for the relay": (("gemm", 10000, 32768, "spread", "one root", None), ((5120, 5120, 2560), 4)),
-    "first exchange": (("gemm", 32768, 32768, "spread", "peers", None), ((8192, 8192, 32768), 8)),
+    "first exchange": (
+        ("two gemms", 20000, 1500, "spread", "a100x4", None),
+        ((10112, 5056, 1500), 4),
+        ((10112, 5056, 20000), 4),
+    ),
     "local share": (("gemm", 4096, 4096, "spread", "one root", None), ((4096, 4096, 2048), 2)),
     "early sums in a chain": (
-        ("two gemms", 6000, 8192, "spread", "mixed", None),
-        ((1536, 1536, 1536), 2),
-        ((6000, 6000, 6000), 1),
+        ("two gemms", 5000, 1000, "spread", "a100x4", None),
+        ((2560, 2560, 1000), 4),
+        ((2560, 5000, 2560), 2),
     ),
     "uneven exchanges": (("gemm", 12000, 20000, "spread", "h100x8", None), ((4096, 4096, 4096), 8)),
-    "packing what is received": (
-        ("two gemms", 6000, 8192, "spread", "mixed", None),
-        ((1536, 1536, 1536), 2),
-        ((6000, 6000, 6000), 1),
-    ),
+    "packing what is received": (("trsm", 12000, 8192, "spread", "mixed", None), ((6000, 1024, 6000), 2)),
     "host copy": (("syrk", 6000, 1500, "host", "mixed", None), ((1024, 1024, 1500), 2)),
     "dispatch": (("trsm", 8192, 256, "spread", "rtx4090x2", None), ((8192, 256, 8192), 1)),
     "last step of a chain": (
@@ -111,8 +112,16 @@ WITHOUT = {
     ),
     "commands for copies": (("syr2k", 5000, 256, "host", "rtx4090x2", None), ((768, 768, 256), 2)),
     "commands for exchanges": (("cholesky", 6000, 6000, "spread", "rtx4090x2", 0.25), ((768, 768, 768), 2)),
-    "commands for packs": (("gemm", 32768, 256, "spread", "one root", None), ((5504, 8192, 256), 3)),
+    "commands for packs": (("syrk", 8192, 8192, "spread", "a100x4", None), ((1664, 1664, 1664), 4)),
     "dispatch never hidden": (("syr2k", 5000, 256, "host", "rtx4090x2", None), ((1024, 1024, 256), 2)),
+    "commands behind others": (("syrk", 8192, 1500, "spread", "a100x4", None), ((1408, 1408, 1408), 4)),
+    "chunks": (
+        ("two gemms", 8192, 1500, "computed", "one root", None),
+        ((8192, 8192, 1500), 1),
+        ((2048, 8192, 2048), 2),
+    ),
+    "mailboxes": (("trsm", 12000, 16384, "spread", "peers", None), ((6000, 3328, 6000), 5)),
+    "few devices": (("cholesky", 20000, 5000, "computed", "peers", None), ((2944, 2944, 2944), 5)),
     "waking": (("gemm", 4096, 4096, "spread", "peers", None), ((4096, 4096, 1408), 3)),
     "holders are awake": (("syrk", 12000, 1000, "spread", "h100x8", None), ((12000, 12000, 1000), 1)),
     "late starts": (("cholesky", 20000, 20000, "pinned", "peers", None), ((4096, 4096, 4096), 4)),
@@ -129,7 +138,7 @@ WITHOUT = {
         ((12000, 12000, 1536), 8),
     ),
     "gathering from one device": (("gemm", 3000, 5000, "computed", "peers", None), ((3000, 3000, 2560), 2)),
-    "unequal bands": (("gemm", 1500, 8192, "spread", "h100x8", None), ((1500, 1500, 1664), 3)),
+    "unequal bands": (("cholesky", 12000, 1000, "spread", "mixed", None), ((3072, 3072, 3072), 3)),
     "gathering from other shares": (("gemm", 10000, 32768, "spread", "one root", None), ((5120, 10000, 5120), 2)),
 }
 

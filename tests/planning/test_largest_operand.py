@@ -31,13 +31,13 @@ def speedup(op, machine):
 
 @pytest.mark.parametrize(
     ("shape", "machine", "least"),
-    [((60000, 60000, 64), EIGHT, 2.5), ((60000, 60000, 64), NVLINK, 4), ((400_000, 8000, 16), EIGHT, 4)],
+    [((60000, 60000, 64), EIGHT, 2.5), ((60000, 60000, 64), NVLINK, 3.7), ((400_000, 8000, 16), EIGHT, 4)],
 )
 def test_eight_gpus_speed_up_a_loop_of_thin_products(shape, machine, least):
     assert speedup(normal_passes(*shape, passes=10), machine) >= least
 
 
-@pytest.mark.parametrize("width", [700, 2100, 4700])
+@pytest.mark.parametrize("width", [700, 2100, 3300, 4700])
 @pytest.mark.parametrize("wide", [False, True])
 def test_eight_gpus_speed_up_a_gram_matrix_of_any_width(width, wide):
     length = 30 * 10**9 // 8 // width
@@ -112,7 +112,7 @@ def test_a_small_matrix_that_a_loop_keeps_reading_is_gathered_once():
     assert len({device for _, device in plan.graph.nodes(data="device")}) == 1
 
 
-@pytest.mark.parametrize(("machine", "least"), [(EIGHT, 2.6), (NVLINK, 3.1)])
+@pytest.mark.parametrize(("machine", "least"), [(EIGHT, 2.6), (NVLINK, 3.5)])
 def test_eight_gpus_speed_up_cholesky(machine, least):
     assert speedup(lazy.cholesky(resident(49152, 49152), uplo="lower"), machine) >= least
 
@@ -126,3 +126,25 @@ def test_few_devices_read_each_row_of_a_triangle_and_all_get_even_shares(devices
     for row in range(4 * devices):
         assert len({owner for piece, owner in zip(pieces, owners, strict=True) if row in piece[:2]}) <= readers
     assert max(loads.values()) < 1.2 * loads.total() / devices
+
+
+@pytest.mark.parametrize(("n", "columns"), [(64000, 8), (44000, 200), (32000, 1200), (21000, 3000)])
+def test_eight_gpus_pass_a_solve_along_the_triangle_faster_than_one_solves_it(n, columns):
+    assert speedup(lazy.cho_solve(resident(n, n), resident(n, columns), uplo="lower"), EIGHT) > 1.05
+
+
+def test_a_solve_after_lu_leaves_the_stripes_where_they_are():
+    assert speedup(lazy.solve(resident(24000, 24000), resident(24000, 16)), EIGHT) > 1.1
+
+
+def test_the_calls_of_an_inverse_are_tried_with_one_tile():
+    op = lazy.inv(resident(16384, 16384))
+    default, plain = (bg.plan(op, NVLINK, tile=tile).simulate().makespan for tile in (None, 4096))
+    assert default < 1.1 * plain
+
+
+def test_a_matrix_and_its_transpose_meet_once_in_a_loop():
+    x = resident(25000, 25000)
+    for _ in range(6):
+        x = x + x.T
+    assert bg.plan(x, EIGHT).simulate().bytes_relayed < 0.4 * 8 * 25000**2

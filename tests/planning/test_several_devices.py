@@ -12,7 +12,7 @@ import blasgraph as bg
 from blasgraph import lazy, placeholder
 from blasgraph.frontend.session.scheduler import engine_of
 from blasgraph.scheduler.plan_and_trace import planned_job_of
-from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands, indices_of
+from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 from tests.planning.test_scheduling import shares, square_op
 from tests.support import rig
 
@@ -109,7 +109,8 @@ def test_no_simulated_exchange_beats_the_machines_rates(n, tiles, devices, peer,
     limit = 9 * 8 * tile**2 if tight else None
     plan = bg.plan(squarings(n, 2), machine, tile=tile, memory_limit=limit)
     trace = plan.simulate()
-    assert trace.bytes_exchanged == (bytes_of("receive", plan) if peer else 0)
+    assert trace.bytes_exchanged + trace.bytes_relayed == bytes_of("receive", plan)
+    assert peer or not trace.bytes_exchanged
     assert not peer or trace.makespan >= plan.bounds.peer >= trace.bytes_exchanged / devices / peer / 1.001e9
     assert not host_link or trace.makespan >= (trace.bytes_uploaded + trace.bytes_downloaded) / host_link / 1e9
     assert trace.makespan >= plan.bounds.link
@@ -178,22 +179,47 @@ def test_throughput_counts_what_residues_gain_on_only_some_devices():
     assert auto > native + 0.1
 
 
-def prepared_on_two(op):
-    planned = planned_job_of(bg.plan(op, rig.machine(132, 132)))
+def prepared_on_two(op, machine=None):
+    planned = planned_job_of(bg.plan(op, machine or rig.machine(132, 132), tile=8192))
     with rig.scheduler(2) as scheduler:
         return PreparedCommands(planned.schedule, planned.command_list, engine_of(scheduler).resources.devices)
 
 
-def test_one_thread_starts_every_device_before_it_waits_for_a_thin_exchange():
-    a, x = (lazy.array(placeholder(shape, resident=True)) for shape in [(40000, 40000), (40000, 8)])
-    prepared = prepared_on_two((a * 2).sum(axis=0) @ x)
-    (lane,) = prepared.lanes
-    kinds = [prepared.commands[stretch.indices[0]].kind for stretch in lane]
-    assert {prepared.commands[index].device for index in lane[0].indices} == {0, 1}
-    assert kinds[:2] == ["compute", "send"]
+def test_one_thread_serves_gpus_unless_it_would_have_to_copy_large_arrays():
+    resident, host = (placeholder((16384, 16384), resident=stays) for stays in (True, False))
+    assert prepared_on_two(lazy.gemm(resident, resident)).is_polled
+    assert prepared_on_two(lazy.solve(resident, placeholder((16384, 1)))).is_polled
+    assert not prepared_on_two(lazy.gemm(resident, host)).is_polled
 
 
-def test_each_device_has_its_own_thread_in_a_long_job_of_few_commands():
-    """One thread would wait for the first device's step before it enqueued the second's."""
-    prepared = prepared_on_two(lazy.trmm(*[placeholder((30000, 30000), resident=True)] * 2, uplo="lower"))
-    assert {(*{prepared.commands[n].device for n in indices_of(lane)},) for lane in prepared.lanes} == {(0,), (1,)}
+def test_no_thread_keeps_a_core_from_the_parts_of_a_cpu():
+    gpus = rig.machine(132, 132)
+    parts = replace(gpus, devices=tuple(replace(device, shares_host_memory=True) for device in gpus.devices))
+    assert not prepared_on_two(squarings(16384, 1), parts).is_polled
+
+
+def test_a_tile_that_is_ready_does_not_wait_behind_one_that_is_still_computed():
+    a, b = placeholder((30000, 30000), resident=True), placeholder((30000, 1000), resident=True)
+    spans = bg.plan(lazy.trsm(a, b, uplo="lower"), EIGHT).simulate().spans
+    for device in {span.device for span in spans if span.is_step} - {0}:
+        first_step = min(span.start for span in spans if span.is_step and span.device == device)
+        first_arrival = min(span.end for span in spans if span.purpose == "receive" and span.device == device)
+        assert first_arrival < 0.7 * first_step
+
+
+@pytest.mark.parametrize(
+    ("op", "ways"),
+    [
+        (lazy.gemm(placeholder((30000, 30000), resident=True), placeholder((30000, 2), resident=True)), {"upload"}),
+        (squarings(60000, 1), {"upload"}),
+        (squarings(14000, 1), {"receive"}),
+        (
+            lazy.solve(placeholder((24000, 24000), resident=True), placeholder((24000, 8), resident=True)),
+            {"upload", "receive"},
+        ),
+    ],
+    ids=["small", "hidden", "exposed", "panels and pivots"],
+)
+def test_peer_copies_carry_only_what_gains_by_them(op, ways):
+    spans = bg.plan(op, replace(EIGHT, peer_gb_s=350), arithmetic="native").simulate().spans
+    assert {span.kind for span in spans if span.purpose == "receive"} == ways

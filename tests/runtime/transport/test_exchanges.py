@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import blasgraph as bg
 from blasgraph import lazy
+from blasgraph.scheduler.memory import lanes
 from blasgraph.scheduler.runtime.devices.cuda import bridge as cuda_bridge
 from tests.support import rig
 from tests.support.reference import assert_close, expected, random_matrix
@@ -135,7 +136,8 @@ def test_an_interrupted_exchange_leaves_its_matrix_whole(way):
 
 
 @pytest.mark.gpu
-def test_one_nvidia_gpu_opened_twice_exchanges_by_peer_copies(caplog):
+def test_one_nvidia_gpu_opened_twice_exchanges_by_peer_copies_if_told_to(caplog, monkeypatch):
+    monkeypatch.setenv("BLASGRAPH_EXCHANGE", "direct")
     first, second = rig.devices(2)
     if first != second or not (cuda_bridge.can_import_memory(first) and cuda_bridge.is_installed()):
         pytest.skip("it needs an NVIDIA GPU and CUDA's bindings")
@@ -143,6 +145,45 @@ def test_one_nvidia_gpu_opened_twice_exchanges_by_peer_copies(caplog):
         assert square(scheduler).bytes_exchanged
         assert square(scheduler).bytes_exchanged
     assert not caplog.text
+
+
+@pytest.fixture
+def larger_tiles_go_directly(cuda, monkeypatch):
+    monkeypatch.setenv("BLASGRAPH_EXCHANGE", "auto")
+    monkeypatch.setattr(lanes, "_HIDDEN", 0)
+    monkeypatch.setattr(lanes, "_outlasts_the_mailboxes", lambda schedule, send: send.rect.size > 10)
+
+
+@pytest.mark.usefixtures("larger_tiles_go_directly")
+def test_one_job_may_exchange_in_two_ways():
+    with rig.scheduler(3, tile=5) as scheduler:
+        trace = square(scheduler)
+    assert trace.bytes_exchanged > trace.bytes_relayed > 0
+
+
+@pytest.mark.usefixtures("larger_tiles_go_directly")
+def test_contexts_on_one_gpu_take_the_relay(monkeypatch):
+    monkeypatch.setattr(cuda_bridge, "uuid_of", lambda handle: bytes(16))
+    with rig.scheduler(2, tile=6) as scheduler:
+        assert not square(scheduler).bytes_exchanged
+
+
+def test_small_tiles_are_relayed_with_no_call_of_cuda(cuda, monkeypatch):
+    monkeypatch.setenv("BLASGRAPH_EXCHANGE", "auto")
+    with rig.scheduler(2, tile=6) as scheduler:
+        assert square(scheduler).bytes_relayed
+    assert not cuda.calls["cuMemCreate"]
+
+
+@pytest.mark.gpu
+def test_one_thread_carries_tiles_that_are_larger_than_a_ring(way):
+    threads = set()
+    with rig.scheduler(3, tile=6, **way) as scheduler:
+        x = spread(scheduler)
+        with rig.before(("launch", "upload", "download", "copy"), lambda _: threads.add(threading.get_ident())):
+            product = bg.gemm(x, x)
+        assert_array_equal(product.get(), X @ X)
+    assert len(threads) == 1
 
 
 def test_an_unknown_way_is_refused(monkeypatch):
