@@ -200,18 +200,17 @@ def test_no_thread_keeps_a_core_from_the_parts_of_a_cpu():
 
 def test_a_tile_that_is_ready_does_not_wait_behind_one_that_is_still_computed():
     a, b = placeholder((30000, 30000), resident=True), placeholder((30000, 1000), resident=True)
-    spans = bg.plan(lazy.trsm(a, b, uplo="lower"), EIGHT).simulate().spans
-    for device in {span.device for span in spans if span.is_step} - {0}:
-        first_step = min(span.start for span in spans if span.is_step and span.device == device)
-        first_arrival = min(span.end for span in spans if span.purpose == "receive" and span.device == device)
-        assert first_arrival < 0.7 * first_step
+    plan = bg.plan(lazy.trsm(a, b, uplo="lower"), EIGHT)
+    trace, commands = plan.simulate(), plan.commands.nodes
+    of_b = [span for span in trace.spans if span.purpose == "send" and commands[span.node]["region"].matrix == "B"]
+    assert max(span.end for span in of_b) < trace.makespan / 2
 
 
 @pytest.mark.parametrize(
     ("op", "ways"),
     [
         (lazy.gemm(placeholder((30000, 30000), resident=True), placeholder((30000, 2), resident=True)), {"upload"}),
-        (squarings(60000, 1), {"upload"}),
+        (squarings(50000, 3), {"upload"}),
         (squarings(14000, 1), {"receive"}),
         (
             lazy.solve(placeholder((24000, 24000), resident=True), placeholder((24000, 8), resident=True)),
