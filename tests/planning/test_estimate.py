@@ -115,11 +115,6 @@ WITHOUT = {
     "commands for packs": (("syrk", 8192, 8192, "spread", "a100x4", None), ((1664, 1664, 1664), 4)),
     "dispatch never hidden": (("syr2k", 5000, 256, "host", "rtx4090x2", None), ((1024, 1024, 256), 2)),
     "commands behind others": (("syrk", 8192, 1500, "spread", "a100x4", None), ((1408, 1408, 1408), 4)),
-    "chunks": (
-        ("two gemms", 8192, 1500, "computed", "one root", None),
-        ((8192, 8192, 1500), 1),
-        ((2048, 8192, 2048), 2),
-    ),
     "mailboxes": (("trsm", 12000, 16384, "spread", "peers", None), ((6000, 3328, 6000), 5)),
     "few devices": (("cholesky", 20000, 5000, "computed", "peers", None), ((2944, 2944, 2944), 5)),
     "waking": (("gemm", 4096, 4096, "spread", "peers", None), ((4096, 4096, 1408), 3)),

@@ -156,9 +156,7 @@ class Estimate:
         load, traffic, is_lone = self._load, self._traffic, self._is_lone
         copied = load.pattern.commands_per_upload * traffic.uploaded + traffic.downloaded
         copies = copied / load.share / load.tile_bytes
-        chunk = hardware.exchange_chunk_bytes(direct=bool(self._machine.peer_gb_s)) if is_lone else math.inf
-        # One device sends each block and the rest receive it. A lone thread's time goes by the chunk.
-        exchanges = sum(max(flow.blocks * flow.parts, flow.nbytes / chunk) * flow.readers for flow in self._flows)
+        exchanges = sum(flow.blocks * flow.parts * flow.readers for flow in self._flows)  # one sends, the rest receive
         each = hardware.LONE_DISPATCH_SECONDS if is_lone else hardware.DISPATCH_SECONDS
         for_mailboxes = hardware.DIRECT_DISPATCH_SECONDS if is_lone and self._machine.peer_gb_s else 0.0
         return each * (load.steps + copies + exchanges + self._packs) + for_mailboxes * exchanges
