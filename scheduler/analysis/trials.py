@@ -78,14 +78,13 @@ class _Trial:
     def is_worth_simulating(self) -> bool:
         """Whether the job is long enough to repay a trial, and the simulator can tell its time.
 
-        Several calls are tried only around a factorisation on several devices.
         The simulator does not know how fast a file is, or how much a CPU's copies slow its steps.
         """
         schedule = self.schedule
         return (
             self.allowance(schedule.seconds) >= _TRIAL_SECONDS
             and _trial_seconds(len(schedule.order)) <= _MOST_SECONDS
-            and (len(schedule.divisions) == 1 or (len(schedule.team) > 1 and _factorises(schedule.program)))
+            and (len(schedule.divisions) == 1 or _cuts_factors_anew(schedule))
             and _knows_where_operands_lie(schedule)
             and not any(layout.grain for layout in schedule.program.layouts)
             and not any(device.shares_host_memory for device in self._machine.devices)
@@ -148,8 +147,12 @@ def best_schedule(planner: Planner, program: Program, scalars: Scalars, only: in
     return native.schedule
 
 
-def _factorises(program: Program) -> bool:
-    return any(step.kind.pattern.hops for request in program.requests for step in request.signature.equations)
+def _cuts_factors_anew(schedule: Schedule) -> bool:
+    """Whether several devices factor a matrix, and the last call does not follow the tiles of the factors."""
+    steps = (step for request in schedule.program.requests for step in request.signature.equations)
+    return (
+        len(schedule.team) > 1 and not schedule.divisions[-1].anchor and any(each.kind.pattern.hops for each in steps)
+    )
 
 
 def _knows_where_operands_lie(schedule: Schedule) -> bool:

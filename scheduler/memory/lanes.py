@@ -22,8 +22,8 @@ _SLOWEST_RELAY = 1.5
 """GPUs may share a link to the host, so the relay must hide its copies even if they take this many times as long."""
 
 _HIDDEN = 1.4
-"""Exchanges count as hidden if a job takes no more than this many times the kernels of its busiest device. Direct copies
-get no closer, since they wait for those kernels."""
+"""Exchanges count as hidden if a job takes no more than this many times the kernels of its busiest device. Direct
+copies get no closer, since they wait for those kernels."""
 
 
 def has_one_thread(schedule: Schedule, commands: Sequence[Command]) -> bool:

@@ -95,10 +95,8 @@ class Tiler(NamedTuple):
         """One square tile for all the calls, the coarsest first.
 
         The estimate takes each call alone, and so misses what it costs to cut one's results anew for the next. That
-        matters after a factorisation, whose tiles are narrow, unless the last call follows those tiles.
+        matters after a factorisation, whose tiles are narrow.
         """
-        if chosen[-1].anchor:
-            return
         lead = max(zip(calls, chosen, strict=True), key=lambda pair: pair[1].seconds)[0].steps[0]
         steps = sum([count_steps(call, own.tile) for call, own in zip(calls, chosen, strict=True)])
         for side in sorted({max(tile) for tile in candidates.square_tiles(lead, 1)} - {max(lead.shape)}, reverse=True):
