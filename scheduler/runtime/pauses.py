@@ -4,6 +4,7 @@ Work that has to wait is written as a generator. Before each call that would blo
 when that call would return at once. So the same code runs on a thread of its own, and in turn with other work.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 
@@ -35,6 +36,8 @@ def run_in_turn(works: Iterable[Pauses], is_stopped: Callable[[], object]) -> No
             busy_at = time.perf_counter()
         elif time.perf_counter() - busy_at > _SPIN_SECONDS:
             time.sleep(_NAP_SECONDS)
+        elif hasattr(os, "sched_yield"):  # the driver's own threads may need this core
+            os.sched_yield()
 
 
 def no_wait() -> bool:

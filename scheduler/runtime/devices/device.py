@@ -29,6 +29,8 @@ from blasgraph.scheduler.units import GiB
 
 DRIVER_ERRORS = (cl.Error, KernelError)
 
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
+
 _APPLE_TICK_NANOSECONDS = 125 / 3
 """On its own chips, Apple's driver reports the ticks of a 24 MHz clock where OpenCL asks for nanoseconds."""
 
@@ -161,14 +163,14 @@ def timed_queue(context: cl.Context, handle: cl.Device) -> cl.CommandQueue:
 def status_of(event: cl.Event) -> int:
     """Zero when complete, positive before, negative after a failure."""
     try:
-        return int(event.command_execution_status)
+        return cast(int, event.get_info(_STATUS))
     except cl.Error:
         return -1
 
 
 def have_ended(events: Iterable[cl.Event]) -> bool:
     """Whether a wait for them would return at once. Only that wait shows their writes, and their errors."""
-    return all(status_of(event) <= 0 for event in events)
+    return max(map(status_of, events), default=0) <= 0
 
 
 def tick_seconds(handle: cl.Device) -> float:

@@ -6,10 +6,10 @@ never held up by a later one, and its slots come free: the rings cannot deadlock
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import cast
+from typing import NamedTuple, cast
 
 import pyopencl as cl
 
@@ -19,14 +19,14 @@ from blasgraph.scheduler.runtime.devices.device import have_ended
 from blasgraph.scheduler.runtime.execute.parameters import Values
 from blasgraph.scheduler.runtime.execute.prepared import PreparedCommands
 from blasgraph.scheduler.runtime.execute.status import CommandStatus, StoppedError
-from blasgraph.scheduler.runtime.pauses import Pauses
+from blasgraph.scheduler.runtime.pauses import Pause, Pauses
 from blasgraph.scheduler.runtime.storage.copies import Rows
 from blasgraph.scheduler.runtime.transport.carrier_choice import Carriers
 from blasgraph.scheduler.runtime.transport.carriers import Carrier, Chunk
-from blasgraph.scheduler.runtime.transport.chunks import cut_into_chunks
+from blasgraph.scheduler.runtime.transport.chunks import Portion
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Copy:
     """One command's copy of one chunk, for which another lane waits."""
 
@@ -38,14 +38,28 @@ class _Copy:
         return self.events is not None and have_ended(self.events)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Delivery:
     """A chunk's way from its sender to all who want a part of it."""
 
     rect: Rect
     post: _Copy
-    collections: list[_Copy]
-    slot: int = 0
+    collections: list[tuple[Portion, _Copy]]
+    chunk: Chunk | None = None
+    """Given once it has a slot."""
+
+
+class _Way(NamedTuple):
+    """A carrier, with what each sender has in its ring."""
+
+    carrier: Carrier
+    chunk_bytes: int
+    slots: int
+    rings: defaultdict[int, deque[_Delivery]]
+
+    @classmethod
+    def by(cls, carrier: Carrier) -> "_Way":
+        return cls(carrier, carrier.chunk_bytes, carrier.slots, defaultdict(deque))
 
 
 class Exchanges:
@@ -59,73 +73,63 @@ class Exchanges:
     ) -> None:
         self._devices, self._queues, self._values, self._status = prepared.devices, queues, values, status
         self._commands = cast(Sequence[Exchange], prepared.commands)  # as far as this class looks at them
-        self._receives, self._relay = prepared.receives, carriers.relay
-        wanted = (
-            {*self._receives, *chain(*self._receives.values())} if carriers.insists else prepared.worth_sending_directly
-        )
-        self._best = carriers.open(prepared.routes, prepared.largest_send) if wanted else carriers.relay
-        self.direct = wanted if self._best.is_direct else set()
-        self._deliveries = {send: self._plan_deliveries(send) for send in prepared.receives}
-        self._rings: defaultdict[tuple[int, Carrier], deque[_Delivery]] = defaultdict(deque)
+        self._receives = receives = prepared.receives
+        wanted = {*receives, *chain(*receives.values())} if carriers.insists else prepared.worth_sending_directly
+        best = carriers.open(prepared.routes, prepared.largest_send) if wanted else carriers.relay
+        self.direct = wanted if best.is_direct else set()
+        """The sends and receives that the host does not relay."""
+        direct, relayed = _Way.by(best), _Way.by(carriers.relay)
+        self._ways = {send: direct if send in self.direct else relayed for send in receives}
+        self._deliveries = {
+            send: [
+                _Delivery(rect, _Copy(send), [(portion, _Copy(portion.receive)) for portion in portions])
+                for rect, portions in prepared.chunks_of(send, way.chunk_bytes)
+            ]
+            for send, way in self._ways.items()
+        }
 
     def issue(self, index: int) -> Pauses:
         command = self._commands[index]
         if not isinstance(command, Receive):
-            yield from self._send(index)
-        elif not self._status.issued[index]:
-            # A device takes all its parts of a chunk at once, or it would hold the slot that it is waiting for.
-            own = [other for other in self._receives[command.send] if self._commands[other].device == command.device]
-            yield from self._receive(command.send, own)
-
-    def _carrier(self, index: int) -> Carrier:
-        return self._best if index in self.direct else self._relay
-
-    def _plan_deliveries(self, send: int) -> list[_Delivery]:
-        command, receives = self._commands[send], self._receives[send]
-        return [
-            _Delivery(
-                rect, _Copy(send), [_Copy(index) for index in receives if self._commands[index].rect.overlaps(rect)]
-            )
-            for rect in cut_into_chunks(command.rect, self._carrier(send).chunk_bytes // command.dtype.itemsize)
-        ]
+            return self._send(index)
+        # A device takes all its parts of a chunk at once, or it would hold the slot that it is waiting for.
+        own = [other for other in self._receives[command.send] if self._commands[other].device == command.device]
+        return iter(()) if self._status.issued[index] else self._receive(command.send, own)
 
     def _send(self, index: int) -> Pauses:
         yield from self._begin(index)
-        carrier = self._carrier(index)
-        ring = self._rings[self._commands[index].device, carrier]
+        command, (carrier, _, slots, rings) = self._commands[index], self._ways[index]
+        ring = rings[command.device]
         for delivery in self._deliveries[index]:
-            delivery.slot = len(ring)
-            if len(ring) == carrier.slots:
-                oldest = ring.popleft()
-                for copy in oldest.collections:
-                    yield from self._await(copy)
-                delivery.slot = oldest.slot
+            slot = len(ring) if len(ring) < slots else (yield from self._free_slot(ring.popleft()))
+            (rows, cols), source = delivery.rect.shape, self._rows(index, delivery.rect)
+            delivery.chunk = Chunk(self._devices[command.device], slot, rows, cols * command.dtype.itemsize)
             ring.append(delivery)
-            source = self._rows(index, delivery.rect)
             self._start(index)
-            self._note(delivery.post, carrier.post(self._chunk(delivery), self._queues[index], source))
+            self._note(delivery.post, carrier.post(delivery.chunk, self._queues[index], source))
         self._status.mark_issued(index)
 
     def _receive(self, send: int, receives: Sequence[int]) -> Pauses:
         for index in receives:
             yield from self._begin(index)
+        carrier, device = self._ways[send].carrier, self._devices[self._commands[receives[0]].device]
         for delivery in self._deliveries[send]:
-            for copy in delivery.collections:
-                if copy.command in receives:
+            for (index, rect, part), copy in delivery.collections:
+                if index in receives:
                     yield from self._await(delivery.post)
-                    yield from self._collect(delivery, copy)
+                    assert delivery.chunk
+                    self._start(index)
+                    yield from carrier.fetch(delivery.chunk, part, device)
+                    target = self._rows(index, rect)
+                    self._note(copy, carrier.collect(delivery.chunk, part, device, self._queues[index], target))
         for index in receives:
             self._status.mark_issued(index)
 
-    def _collect(self, delivery: _Delivery, copy: _Copy) -> Pauses:
-        index, command, chunk = copy.command, self._commands[copy.command], self._chunk(delivery)
-        rect, itemsize = command.rect.intersection(delivery.rect), command.dtype.itemsize
-        top, bottom, left, right = rect.relative_to(delivery.rect)
-        part, device = Rect(top, bottom, left * itemsize, right * itemsize), self._devices[command.device]
-        self._start(index)
-        carrier = self._carrier(index)
-        yield from carrier.fetch(chunk, part, device)
-        self._note(copy, carrier.collect(chunk, part, device, self._queues[index], self._rows(index, rect)))
+    def _free_slot(self, oldest: _Delivery) -> Generator[Pause, None, int]:
+        for _, copy in oldest.collections:
+            yield from self._await(copy)
+        assert oldest.chunk
+        return oldest.chunk.slot
 
     def _begin(self, index: int) -> Pauses:
         """Wait on the host until the command can run. A copy that waited in its queue would hold up others."""
@@ -155,10 +159,6 @@ class Exchanges:
         except cl.Error as error:  # the device to blame is not this thread's
             self._status.fail(copy.command, error)
             raise StoppedError from None
-
-    def _chunk(self, delivery: _Delivery) -> Chunk:
-        send, (rows, cols) = self._commands[delivery.post.command], delivery.rect.shape
-        return Chunk(self._devices[send.device], delivery.slot, rows, cols * send.dtype.itemsize)
 
     def _rows(self, index: int, rect: Rect) -> Rows:
         command = self._commands[index]

@@ -4,9 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from blasgraph.decompose.program import Program, accesses
+from blasgraph.decompose.rect import Rect
 from blasgraph.scheduler.memory.commands import (
     COMPUTE_QUEUES,
     LAUNCHES,
@@ -28,6 +29,7 @@ from blasgraph.scheduler.planning.planner import Schedule
 from blasgraph.scheduler.runtime.devices.device import Device, DeviceFaultError
 from blasgraph.scheduler.runtime.execute.parameters import Enqueue, Parameters
 from blasgraph.scheduler.runtime.execute.sole_users import sole_users
+from blasgraph.scheduler.runtime.transport.chunks import Portion, share_out_chunks
 from blasgraph.scheduler.units import MiB
 
 TIMED_SECONDS = 0.02
@@ -76,6 +78,7 @@ class PreparedCommands:
             for send, receives in self.receives.items()
             for receive in receives
         }
+        self._chunks: dict[tuple[int, int], list[tuple[Rect, list[Portion]]]] = {}
         self.largest_send = max((command.nbytes for command in commands if isinstance(command, Send)), default=0)
         self.is_polled = len(self.used_devices) > 1 and has_one_thread(schedule, commands)
         """If so, one thread takes its lanes in turn, and each device's launches share a queue."""
@@ -132,6 +135,13 @@ class PreparedCommands:
         command = self.commands[index]
         enqueue = self.enqueuers[index] = self.parameters.prepare(command, self.devices[command.device])
         return enqueue
+
+    def chunks_of(self, send: int, chunk_bytes: int) -> list[tuple[Rect, list[Portion]]]:
+        if (send, chunk_bytes) not in self._chunks:
+            commands = cast(Sequence[Transfer], self.commands)
+            sent, wanted = commands[send], {index: commands[index].rect for index in self.receives[send]}
+            self._chunks[send, chunk_bytes] = share_out_chunks(sent.rect, wanted, sent.dtype.itemsize, chunk_bytes)
+        return self._chunks[send, chunk_bytes]
 
     @cached_property
     def sharers(self) -> dict[int, list[int]]:

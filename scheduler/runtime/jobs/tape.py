@@ -30,7 +30,8 @@ _STEPS, _SECONDS, _SHARE_OF_MEMORY = 96, 3e-3, 1 / 16
 """A segment is full when it has this many steps, this much work, or operands of this share of a device's memory."""
 
 _SECONDS_FOR_EACH_OF_SEVERAL = 12e-3
-"""A job on several devices starts only when the last has ended, which leaves all of them idle for a while."""
+"""A job on several devices starts only when the last has ended, which leaves all of them idle for a while. So two
+operators of up to this length share a segment. More would take longer to plan than most loops save."""
 
 _OVERFULL = 2.5
 """A full segment goes on until its first operator comes round again, but only up to this."""
@@ -48,7 +49,7 @@ _MOST_SEGMENTS_QUEUED = 32
 class Tape:
     def __init__(self, intake: Intake, residents: Residents, devices: int) -> None:
         self._intake, self._residents = intake, residents
-        self._full_seconds = _SECONDS if devices == 1 else devices * _SECONDS_FOR_EACH_OF_SEVERAL
+        self._paired_seconds = devices * _SECONDS_FOR_EACH_OF_SEVERAL if devices > 1 else 0.0
         self._lock = threading.Lock()
         self._entries: list[Entry] = []
         self._fullness = 0.0
@@ -67,7 +68,8 @@ class Tape:
         self._intake.check_usable()
         steps, seconds, memory = self._intake.plans.demands(signature)
         may_fail = any(step.kind.checks for step in signature.equations)
-        share = max(max(1, steps) / _STEPS, seconds / self._full_seconds, memory / _SHARE_OF_MEMORY, may_fail)
+        share_of_time = min(seconds / _SECONDS, 0.5 if seconds < self._paired_seconds else math.inf)
+        share = max(max(1, steps) / _STEPS, share_of_time, memory / _SHARE_OF_MEMORY, may_fail)
         is_long = share >= 1 or (seconds >= _LONG_SECONDS and _is_product(signature))
         return Operator(signature, precision, slices, min(share, math.ceil(_OVERFULL)), is_long)
 

@@ -1,6 +1,8 @@
 """Cutting a transfer into the pieces that pass through staging memory or a mailbox."""
 
+from collections.abc import Mapping
 from itertools import pairwise, product
+from typing import NamedTuple
 
 from blasgraph.decompose.rect import Rect
 
@@ -19,6 +21,31 @@ def cut_into_chunks(rect: Rect, elements: int, grain: tuple[int, int] = (1, 1)) 
     rows = height if bands == 1 else max(1, rows // down) * down
     pairs = product(pairwise(_cuts(top, bottom, rows, down)), pairwise(_cuts(left, right, cols, across)))
     return [Rect(*band, *columns) for band, columns in pairs]
+
+
+class Portion(NamedTuple):
+    """What one receiver takes of a chunk."""
+
+    receive: int
+    rect: Rect
+    part: Rect
+    """The same within the chunk, with its columns in bytes."""
+
+
+def share_out_chunks(
+    sent: Rect, wanted: Mapping[int, Rect], itemsize: int, chunk_bytes: int
+) -> list[tuple[Rect, list[Portion]]]:
+    """The chunks of a rectangle that is sent, each with the portions of those who want some of it."""
+
+    def portion(receive: int, chunk: Rect) -> Portion:
+        rect = wanted[receive].intersection(chunk)
+        top, bottom, left, right = rect.relative_to(chunk)
+        return Portion(receive, rect, Rect(top, bottom, left * itemsize, right * itemsize))
+
+    return [
+        (chunk, [portion(receive, chunk) for receive, rect in wanted.items() if rect.overlaps(chunk)])
+        for chunk in cut_into_chunks(sent, chunk_bytes // itemsize)
+    ]
 
 
 def _cuts(start: int, stop: int, size: int, multiple: int) -> list[int]:
