@@ -1,4 +1,4 @@
-"""The counters by which a launch's work-groups find the last of them to finish (cl/arrivals.cl)."""
+"""The counters by which a launch's work-groups know of each other, as in cl/arrivals.cl."""
 
 import numpy as np
 import pyopencl as cl

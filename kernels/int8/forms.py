@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
+from blasgraph.kernels.build.counters import Counters
 from blasgraph.kernels.build.device_traits import AMPERE, HOPPER, compute_capability, has_float64
 from blasgraph.kernels.build.integers import ceil_div
-from blasgraph.kernels.build.programs import Defines
+from blasgraph.kernels.build.launch import Argument, Launch
+from blasgraph.kernels.build.programs import Compiler, Defines
 from blasgraph.kernels.products.families import suitable_families
 
 SQUARE = 128
@@ -29,6 +31,17 @@ class Form(NamedTuple):
         has_int8_units = (compute_capability(device) or (0, 0)) >= AMPERE
         sizes = {"BLOCK_ROWS": BLOCK_ROWS, "BLOCK_COLS": BLOCK_COLS, "SQUARE": SQUARE}
         return {**sizes, "PORTABLE": int(not has_int8_units), "HOPPER": int(self is WGMMA)}
+
+
+class Multiply:
+    """The launcher of a form's kernel on one device."""
+
+    def __init__(self, compiler: Compiler, form: Form, defines: Defines) -> None:
+        self.kernel = compiler.kernel(form.file, "multiply", form.items, {**defines, "ITEMS": form.items})
+        self._groups, self._counter = form.groups_for_each_unit * compiler.device.max_compute_units, Counters(1, 1)
+
+    def launch(self, *arguments: Argument) -> Launch:
+        return Launch(self.kernel, (self._groups, 1), (*arguments, self._counter))
 
 
 WGMMA, MMA, PORTABLE = Form("wgmma", 288, 1), Form("mma", 256, 1), Form("portable", 64, 8)

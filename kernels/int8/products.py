@@ -9,7 +9,7 @@ from blasgraph.kernels.build.block import Block, Packed, Side
 from blasgraph.kernels.build.integers import ceil_div
 from blasgraph.kernels.build.launch import Launch, Memory, Number, Report, scalar_argument
 from blasgraph.kernels.build.programs import Compiler, Kernel
-from blasgraph.kernels.int8.forms import BLOCK_COLS, BLOCK_ROWS, SQUARE, Form, count_blocks
+from blasgraph.kernels.int8.forms import BLOCK_COLS, BLOCK_ROWS, SQUARE, Form, Multiply, count_blocks
 from blasgraph.kernels.int8.layout import ByteFactor, ByteFootprint
 
 _ITEMS = 128
@@ -27,15 +27,14 @@ class ByteKernels:
 
     def __init__(self, compiler: Compiler, form: Form) -> None:
         self._dtype = compiler.dtype
-        self._multiply_groups = form.groups_for_each_unit * compiler.device.max_compute_units
         defines = {**form.defines(compiler.device), "BYTE_FACTORS": 1, "PACKED": "REAL"}
 
-        def kernel(file: str, name: str, items: int = _ITEMS) -> Kernel:
-            return compiler.kernel(file, name, items, {**defines, "ITEMS": items})
+        def kernel(file: str, name: str) -> Kernel:
+            return compiler.kernel(file, name, _ITEMS, {**defines, "ITEMS": _ITEMS})
 
         self._write_planes = kernel("byte_pack.cl", "write_planes")
         self._sum_rows = kernel("byte_pack.cl", "sum_rows")
-        self._multiply = kernel(form.file, "multiply", form.items)
+        self._multiply = Multiply(compiler, form, defines)
         self._store = kernel("byte_store.cl", "store_sums")
 
     def pack(
@@ -60,6 +59,6 @@ class ByteKernels:
         product = a.buffer, b.buffer, scratch, sizes
         result = c.buffer, scalar_argument(alpha, self._dtype), scalar_argument(beta, self._dtype)
         return [
-            Launch(self._multiply, (self._multiply_groups, 1), product),
+            self._multiply.launch(*product),
             Launch(self._store, (blocks * BLOCK_ROWS * BLOCK_COLS // (4 * _ITEMS), 1), (*product, *result)),
         ]

@@ -10,7 +10,7 @@ from blasgraph.kernels.build.integers import ceil_div
 from blasgraph.kernels.build.launch import Launch, Memory, Number, Report, scalar_argument
 from blasgraph.kernels.build.programs import Compiler, Kernel
 from blasgraph.kernels.elementwise.scaling import Elementwise
-from blasgraph.kernels.int8.forms import BLOCK_COLS, BLOCK_ROWS, SQUARE, Form
+from blasgraph.kernels.int8.forms import BLOCK_COLS, BLOCK_ROWS, SQUARE, Form, Multiply
 from blasgraph.kernels.launchers import Kernels
 from blasgraph.kernels.products.multiply import Panels, Products
 from blasgraph.kernels.products.recipe import Recipe
@@ -40,7 +40,6 @@ class ResidueFamily:
         self.native, self.form = Kernels(compiler, recipe), form
         self.footprint = ResidueFootprint(self.native.footprint, compiler.dtype)
         self._dtype, self._items = compiler.dtype, recipe.items
-        self._multiply_groups = form.groups_for_each_unit * compiler.device.max_compute_units
 
         blocks = {"BLOCK_ROWS": BLOCK_ROWS, "BLOCK_COLS": BLOCK_COLS}
         elementwise = Elementwise(compiler, recipe.items)
@@ -55,12 +54,12 @@ class ResidueFamily:
             "PACKED": "double",  # the type of the sums that store.cl takes
         }
 
-        def kernel(file: str, name: str, items: int = recipe.items) -> Kernel:
-            return compiler.kernel(file, name, items, {**defines, "ITEMS": items})
+        def kernel(file: str, name: str) -> Kernel:
+            return compiler.kernel(file, name, recipe.items, {**defines, "ITEMS": recipe.items})
 
         self._measure_rows = kernel("residue_rows.cl", "measure_rows")
         self._write_planes = kernel("residue_planes.cl", "write_planes")
-        self._multiply = kernel(form.file, "multiply", form.items)
+        self._multiply = Multiply(compiler, form, defines)
         self._judge_all = kernel("residue_guard.cl", "judge_all")
         self._judge_each = kernel("residue_guard.cl", "judge_each")
         self._list_accepted = kernel("residue_list.cl", "list_accepted")
@@ -105,10 +104,10 @@ class ResidueFamily:
             terms = range(left.first, left.first + left.depth)
             launches += [
                 Launch(self._judge_all, (1, 1), product),
-                Launch(self._multiply, (self._multiply_groups, 1), (*product, 0)),
+                self._multiply.launch(*product, 0),
                 Launch(self._judge_each, (blocks, 1), product),
                 Launch(self._list_accepted, (1, 1), (*product, *report.next_arguments())),
-                Launch(self._multiply, (self._multiply_groups, 1), (*product, 1)),
+                self._multiply.launch(*product, 1),
                 Launch(self._rebuild, (blocks * _REBUILDING_GROUPS_IN_BLOCK, 1), (*product, *result, *carries)),
                 *self._refused_blocks(alpha, a.source, b.source, terms, beta, c, scratch, layout.sums_at),
             ]

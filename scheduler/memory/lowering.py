@@ -13,6 +13,7 @@ from blasgraph.scheduler.memory.commands import COMPUTE_QUEUES, CommandList, Com
 from blasgraph.scheduler.memory.directory import MOST_PARTS_IN_A_JOB, Directory
 from blasgraph.scheduler.memory.forecast import Forecast, PackedCopy, Turn
 from blasgraph.scheduler.memory.tiles import InPlace, Tile
+from blasgraph.scheduler.planning.cost.arithmetic import Arithmetic
 from blasgraph.scheduler.planning.planner import Schedule
 
 Holdings = Mapping[str, Sequence[Holding]]
@@ -156,7 +157,7 @@ class _Lowering:
         scratch = memory.take(turn.needs.scratch, use="workspace") if turn.needs.scratch else None
 
         index = len(self._commands)
-        queue = self._queue_for(device, outputs[step.c].writer)
+        queue = self._queue_for(device, outputs[step.c].writer, turn.needs.method.arithmetic)
         after = {earlier for place in reads for earlier in place.read(index)}
         after.update(*(place.write(index) for place in outputs.values()), scratch.write(index) if scratch else ())
         after.discard(index)
@@ -195,8 +196,10 @@ class _Lowering:
             if not directory.layout.stays_on_devices and directory.forecast.last_write(view.reach) == position:
                 directory.write_back(view.reach)
 
-    def _queue_for(self, device: int, writer: int | None) -> str:
+    def _queue_for(self, device: int, writer: int | None, arithmetic: Arithmetic) -> str:
         """A chain of steps stays on its queue, and the next chain takes the other."""
+        if arithmetic.runs_alone:
+            return COMPUTE_QUEUES[0]
         previous = None if writer is None else self._commands[writer]
         return previous.queue if isinstance(previous, Compute) else next(self._queues[device])
 
@@ -209,7 +212,8 @@ class _Lowering:
         index = len(self._commands)
         after = (*source.read(index), *target.write(index))
         places = source.slot, dtype, target.number
-        self._commands.append(Pack(device, "pack", after, copy.side, view, *places, copy.arithmetic, copy.precise))
+        queue = COMPUTE_QUEUES[0] if copy.arithmetic.runs_alone else "pack"
+        self._commands.append(Pack(device, queue, after, copy.side, view, *places, copy.arithmetic, copy.precise))
         used.append(view)
         return target
 

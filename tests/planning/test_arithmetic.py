@@ -43,6 +43,15 @@ def test_small_and_thin_products_stay_native(shape):
     assert simulated(*shape).residue_share == 0
 
 
+def test_steps_by_residues_and_their_packing_share_one_queue():
+    def queues(arithmetic):
+        spans = simulated(32768, arithmetic=arithmetic).spans
+        return {span.queue for span in spans if span.kind in ("pack", "gemm")}
+
+    assert len(queues("auto")) == 1
+    assert len(queues("native")) == 3
+
+
 def test_a_device_needs_matrix_units_that_beat_its_native_rate():
     for int8_tops in 0, 700:
         machine = replace(H200, devices=(replace(H200.devices[0], int8_tops=int8_tops),))

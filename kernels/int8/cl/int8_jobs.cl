@@ -1,6 +1,7 @@
 // What the three forms of the int8 multiply share. They work in jobs, each the product for one block in one plane.
 //
 // The file that is included last says which jobs there are, where their factors lie, and how their sums are kept.
+// Each form's kernel also gets a counter that is zero, with which it may keep its work-groups in step.
 
 #include "int8_blocks.cl"
 

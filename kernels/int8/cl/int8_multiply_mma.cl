@@ -52,7 +52,7 @@ INLINE void add_half(uint sums[PIECES_DOWN][16], local const Stage *stage, const
     }
 }
 
-KERNEL(ITEMS) void multiply(MULTIPLY_PARAMETERS) {
+KERNEL(ITEMS) void multiply(MULTIPLY_PARAMETERS, global uint *begun) {
     local Stage stages[HALVES];
     uint first_col = own_warp() * 32;
     Jobs jobs = LIST_JOBS();

@@ -18,7 +18,7 @@ INLINE uint dot_product(Squares squares, int count, int row, int col) {
     return four.x + four.y + four.z + four.w;
 }
 
-KERNEL(ITEMS) void multiply(MULTIPLY_PARAMETERS) {
+KERNEL(ITEMS) void multiply(MULTIPLY_PARAMETERS, global uint *begun) {
     Jobs jobs = LIST_JOBS();
     EACH_JOB(number, jobs) {
         Job job = job_numbered(jobs, number);

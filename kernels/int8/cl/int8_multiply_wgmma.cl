@@ -14,6 +14,7 @@
 #define STAGES 4
 #define FEEDER 256  // the first work-item of the ninth warp
 #define SUMS 128    // that a work-item holds
+#define FEWEST_PACED_SQUARES 24  // the factors of shorter jobs stay in the cache anyway
 
 typedef uchar Stage[3][SQUARE_BYTES];  // a square of the left factor, and two of the right
 
@@ -64,12 +65,24 @@ INLINE void leave_stage(local Gates *gates, uint turn) {
     if (get_local_id(0) % 128 == 0) arrive(&gates->drained[turn % STAGES]);
 }
 
+// Groups that share squares find them in the cache only while they are level along k, and left alone they drift apart.
+// So a feeder starts a long job only when all others are about to start theirs. That is only for speed, and the wait
+// is bounded by about the time of a job. The last job to begin sets the counter back to zero.
+INLINE void keep_pace(global uint *begun, Jobs jobs, uint number) {
+    if (jobs.squares < FEWEST_PACED_SQUARES) return;
+    __asm__ volatile("red.relaxed.gpu.global.inc.u32 [%0], %1;" :: "l"(begun), "r"(jobs.count - 1) : "memory");
+    uint groups = get_num_groups(0), all = number - number % groups + groups;
+    int tries = number + groups < jobs.count ? 2 * jobs.squares : 0;
+    while (tries > 0 && *(volatile global uint *)begun < all) tries--;
+}
+
 INLINE void feed(local Stage *ring, local Gates *gates, global const uchar *a, global const uchar *b, Product product,
-                 Jobs jobs) {
+                 Jobs jobs, global uint *begun) {
     uint turn = 0;
     long length = (long)jobs.squares * SQUARE_BYTES;
     EACH_JOB(number, jobs) {
         Squares squares = squares_of_job(a, b, product, job_numbered(jobs, number));
+        keep_pace(begun, jobs, number);
         for (long along = 0; along < length; along += SQUARE_BYTES, turn++) {
             uint stage = turn % STAGES;
             local ulong *filled = &gates->filled[stage];
@@ -102,7 +115,7 @@ INLINE void consume(local Stage *ring, local Gates *gates, global uchar *scratch
     }
 }
 
-KERNEL(ITEMS) void multiply(MULTIPLY_PARAMETERS) {
+KERNEL(ITEMS) void multiply(MULTIPLY_PARAMETERS, global uint *begun) {
     local Stage ring[STAGES] __attribute__((aligned(1024)));
     local Gates gates;
     uint item = get_local_id(0);
@@ -113,7 +126,7 @@ KERNEL(ITEMS) void multiply(MULTIPLY_PARAMETERS) {
     barrier(CLK_LOCAL_MEM_FENCE);
     Jobs jobs = LIST_JOBS();
     if (item == FEEDER)
-        feed(ring, &gates, a, b, product, jobs);
+        feed(ring, &gates, a, b, product, jobs, begun);
     else if (item < FEEDER)
         consume(ring, &gates, scratch, product, jobs);
 }

@@ -44,6 +44,8 @@ class Arithmetic:
     """It serves only steps with byte factors, and packs those as they are stored, so that nothing widens them."""
     reads_tiles = False
     """Its steps need their factors as they lie in their tiles, as well as packed."""
+    runs_alone = False
+    """Its multiply is far slower if it starts while other kernels run, so its packing and steps share one queue."""
     room_for_factors = 1.0
     """All of a call's packed factors are kept only if they fit in this much of the budget."""
 

@@ -31,7 +31,7 @@ def multiplying_seconds(device: DeviceModel, sums: int, terms: int) -> float:
 
 
 class ByteProducts(Arithmetic):
-    name, takes_bytes = "int8", True
+    name, takes_bytes, runs_alone = "int8", True, True
 
     def rate(self, device: DeviceModel, precision: DType) -> float:
         return device.int8_tops * 1e12 if precision.kind == "f" else 0

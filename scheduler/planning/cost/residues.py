@@ -38,7 +38,7 @@ class _Seconds(NamedTuple):
 
 
 class Residues(Arithmetic):
-    name, is_guarded = "residue", True
+    name, is_guarded, runs_alone = "residue", True, True
     reads_tiles = True  # for the blocks that the guard refuses
     room_for_factors = 0.6  # they are large, and as fast when they stream
 

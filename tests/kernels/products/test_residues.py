@@ -98,6 +98,16 @@ def test_more_blocks_than_work_groups(rig):
         assert rig.accepted == 300 * stored_mask(c.block).sum()
 
 
+def test_long_jobs_that_keep_pace_leave_their_counter_ready(rig):
+    if rig.kernels.form is not WGMMA:
+        pytest.skip("only that form keeps pace")
+    a, b = rig.input(rig.values(1300, 3100)), rig.input(rig.values(3100, 700))
+    check_product(rig, 1, a, b, 0, rig.output(rig.values(1300, 700)))
+    begun = np.ones(1, np.uint32)
+    cl.enqueue_copy(rig.queue, begun, rig.kernels._multiply._counter.of(rig.queue))
+    assert begun[0] == 0
+
+
 @pytest.mark.parametrize(("lower", "order"), [(True, "F"), (False, "C")])
 def test_the_updates_inside_trsm_and_trmm(rig, lower, order):
     for check in check_trsm, check_trmm:
