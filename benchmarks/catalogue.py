@@ -58,6 +58,7 @@ GROUPS = {
     "masks": Group("programs.masks:speed", "k-means, argmin, var, rows by index, and SciPy's cg"),
     "first-run": Group("programs.iterations:first_run", "A first run of 1000 passes, over the second"),
     "exec": Group("programs.unchanged:scripts", "Unchanged programs"),
+    "exec-linalg": Group("programs.unchanged:factorisations", "Unchanged programs that factor a matrix"),
     "tensors": Group("programs.tensors:products", "Products of PyTorch's tensors"),
     "large-file": Group("programs.files:large", "The Gram matrix of a large file"),
     "file-memory": Group("programs.files:memory", "Memory for the Gram matrix of a file", "cpu"),

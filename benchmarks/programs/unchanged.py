@@ -12,6 +12,10 @@ from harness.run import duration
 SCRIPTS = {
     "`a @ b`, n = 16384": "matmul",
     "`scipy.linalg.cho_factor`, n = 16384, in place and unchecked": "cho_factor",
+    "scikit-learn's `KernelRidge`, 20000 samples and 2000 features": "kernel_ridge",
+    "A loop of 8 \N{MULTIPLICATION SIGN} 8 products, which are forwarded": "small_products",
+}
+FACTORISATIONS = {
     "`numpy.linalg.solve`, n = 12000, 16 columns": "solve",
     "`numpy.linalg.inv`, n = 12000": "inv",
     "`numpy.linalg.qr`, n = 12000": "qr",
@@ -19,14 +23,16 @@ SCRIPTS = {
     "`numpy.linalg.eigh`, n = 8192": "eigh",
     "`numpy.linalg.svd`, n = 8192": "svd",
     "scikit-learn's full `PCA`, 50000 samples and 4000 features": "pca",
-    "scikit-learn's `KernelRidge`, 20000 samples and 2000 features": "kernel_ridge",
-    "A loop of 8 \N{MULTIPLICATION SIGN} 8 products, which are forwarded": "small_products",
 }
 PYTHON = sys.executable, "-P"  # else the current folder's package would come before PYTHONPATH's
 
 
-def scripts(run):
-    for title, name in SCRIPTS.items():
+def factorisations(run):
+    scripts(run, FACTORISATIONS)
+
+
+def scripts(run, names=SCRIPTS):
+    for title, name in names.items():
         for case in run.cases(script=title, name=name):
             ours, sample = _under_exec(run, name)
             figures = {}
