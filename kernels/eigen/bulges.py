@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from blasgraph.kernels.build.block import Block, Members
+from blasgraph.kernels.build.device_traits import compute_capability, orders_memory
 from blasgraph.kernels.build.integers import ceil_div, round_up
 from blasgraph.kernels.build.launch import Launch, Memory
 from blasgraph.kernels.build.programs import Compiler, Kernel
@@ -18,6 +19,11 @@ _HOPS_FOR_ONE_CORE = 8
 
 
 _ALIGNMENT = 128  # bytes
+
+
+def chase_scratch(sweeps: int) -> int:
+    """In bytes: the counters of chase_sweeps.cl, each in a cache line of its own."""
+    return (sweeps + 1) * _ALIGNMENT
 
 
 def unchase_scratch(footprint: Footprint, rows: int, cols: int, sweeps: int, width: int) -> int:
@@ -36,15 +42,20 @@ class Bulges:
         self._compiler, self._footprint, self._items = compiler, footprint, footprint.recipe.items
         self._products, self._scale = products, elementwise.scale
         self._kernels = cache(self._kernels_for)
+        self._may_wait = orders_memory(compiler.device, footprint.recipe.family)
 
-    def chase(self, band: Block, reflectors: Block, tridiagonal: Block) -> list[Launch]:
+    def chase(self, band: Block, reflectors: Block, tridiagonal: Block, scratch: Memory) -> list[Launch]:
         """Makes a sweep for each row of `reflectors`. chase.cl explains the three matrices."""
         width, sweeps = band.cols // 3, reflectors.rows
         assert band.col_stride == 1
         kernel, _ = self._kernels(width)
         operands = [each for block in (band, reflectors, tridiagonal) for each in (block.buffer, block.argument())]
-        waves = 2 * (sweeps - 1) + max(1, ceil_div(band.rows - sweeps, width))
         most_hops = ceil_div(band.rows, 2 * width - 1)
+        if self._may_wait:
+            size = chase_scratch(sweeps) // self._footprint.itemsize
+            clearing = self._scale(0, None, 0, Block(scratch, 0, 1, size, size, 1))
+            return [*clearing, Launch(kernel, (most_hops, 1), (*operands, scratch))]
+        waves = 2 * (sweeps - 1) + max(1, ceil_div(band.rows - sweeps, width))
         if most_hops <= (_HOPS_FOR_ONE_CORE if self._items == 1 else 1):
             return [Launch(kernel, (1, 1), (*operands, 0, waves))]
         return [Launch(kernel, (most_hops, 1), (*operands, wave, wave + 1)) for wave in range(waves)]
@@ -105,7 +116,11 @@ class Bulges:
     def _kernels_for(self, width: int) -> tuple[Kernel, Kernel]:
         side = min(_WIDEST_SQUARE, width, 1 << (self._items.bit_length() - 1) // 2)
         chasers, formers = side * side, min(self._items, 2 * width)
+        name, defines = "chase_waves", {"ITEMS": chasers, "SIDE": side, "BAND": width}
+        if self._may_wait:
+            is_portable = compute_capability(self._compiler.device) is None
+            name, defines = "chase_sweeps", defines | {"SPACING": _ALIGNMENT // 4, "PORTABLE": int(is_portable)}
         return (
-            self._compiler.kernel("chase.cl", "chase", chasers, {"ITEMS": chasers, "SIDE": side, "BAND": width}),
+            self._compiler.kernel(f"{name}.cl", name, chasers, defines),
             self._compiler.kernel("bricks.cl", "form_bricks", formers, {"ITEMS": formers, "BAND": width}),
         )

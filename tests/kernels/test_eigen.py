@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from blasgraph.kernels.eigen.bulges import unchase_scratch
+from blasgraph.kernels.eigen.bulges import chase_scratch, unchase_scratch
 from blasgraph.linalg.eigen.merges import Merges, Spectra
 from tests.kernels.conftest import rigs
 
-rig = rigs("direct-in-groups float64", "direct-in-groups complex64")
+rig = rigs("direct-in-groups float64", "direct-in-groups complex64", "tensor-unpacked float64")
 
 pytestmark = pytest.mark.gpu
 
@@ -18,7 +18,7 @@ def check_bulges(rig, n, width):
     reflectors, diagonals = (rig.output(np.full((n, cols), np.nan)) for cols in (n, 2))
     band, q = rig.output(stairs), rig.output(np.eye(n))
     scratch = rig.garbage(unchase_scratch(rig.kernels.footprint, n, n, n, width))
-    rig.run(rig.kernels.bulges.chase(band.block, reflectors.block, diagonals.block))
+    rig.run(rig.kernels.bulges.chase(band.block, reflectors.block, diagonals.block, rig.garbage(chase_scratch(n))))
     rig.run(rig.kernels.bulges.unchase(reflectors.block, q.block, width, scratch))
 
     rig.result(band), rig.result(reflectors)

@@ -1,4 +1,4 @@
-// Lets the last of several work-groups to finish go on with the results of them all. No group waits for another.
+// Lets a work-group go on with the results of others: as the last of them to finish, or by waiting for one.
 //
 // OpenCL 1.2 does not promise that a group ever sees what another one wrote in the same launch. NVIDIA's instructions
 // do. The PORTABLE form stands in for them in tests, on CPUs whose atomic operations order all memory.
@@ -25,4 +25,25 @@ INLINE bool arrives_last(global uint *counter, uint count, local uint *earlier) 
     if (get_local_id(0) == 0) *earlier = count_round(counter, count);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     return *earlier == count - 1;
+}
+
+// After a barrier, this hands all that the group has written to those that wait for `count`.
+INLINE void post_count(global uint *counter, uint count) {
+#if PORTABLE
+    atomic_xchg(counter, count);
+#else
+    __asm__ volatile("st.release.gpu.global.u32 [%0], %1;" : : "l"(counter), "r"(count) : "memory");
+#endif
+}
+
+// It has no bound, so the group that is to post must already be running. A barrier must follow.
+INLINE void await_count(global uint *counter, uint count) {
+    uint seen;
+    do {
+#if PORTABLE
+        seen = atomic_or(counter, 0);
+#else
+        __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+#endif
+    } while (seen < count);
 }

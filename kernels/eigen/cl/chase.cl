@@ -3,7 +3,7 @@
 // Sweep s clears column s below its subdiagonal. That makes a bulge further down, whose first column the sweep clears
 // next, and so on to the end. Hop j of the sweep changes only the BAND rows from s + 1 + j BAND on. It follows hop
 // j - 1 of its own sweep, and hop j + 1 of the sweep before. So the hops of a *wave*, with equal 2 s + j, are
-// independent. Work-groups cannot wait for each other, so each wave takes a launch. A lone group makes many in one.
+// independent. chase_waves.cl and chase_sweeps.cl are two ways to keep that order.
 //
 // The matrix must be scaled so that its largest element is about 1.
 
@@ -28,26 +28,24 @@
 // The elements of a row lie side by side.
 INLINE long in_band(View band, int i, int j) { return band.offset + i * band.row_stride + (j - (i / BAND - 2) * BAND); }
 
-// Adds up the parts that SIDE work-items have of each element. This one has part `part` of the elements from `first`.
-INLINE void join(local number *totals, const number *sums, int first, int part, local number *parts) {
-    EACH_HELD(h) parts[(first + h * SIDE) * (SIDE + 1) + part] = sums[h];
-    AWAIT_GROUP();
-    EACH_OWN(i) {
-        number total = 0;
-        UNROLL for (int other = 0; other < SIDE; other++) total += parts[i * (SIDE + 1) + other];
-        totals[i] = total;
-    }
-    AWAIT_GROUP();
+typedef struct {
+    number parts[BAND * (SIDE + 1)], x[BAND], y[BAND], v[BAND], z[BAND];
+    real terms[BAND];
+} Shared;
+
+// SIDE work-items each have a part of each element of a product with a vector.
+#define PART(element, part) shared->parts[(element) * (SIDE + 1) + (part)]
+
+INLINE number total_of(local const Shared *shared, int element) {
+    number totals[2] = {0, 0};
+    UNROLL for (int part = 0; part < SIDE; part++) totals[part % 2] += PART(element, part);
+    return totals[0] + totals[1];
 }
 
-// a^H b, over the elements from `first` on. Four sums round less than one, and do not wait for each other.
-INLINE number inner_product(local const number *a, local const number *b, int first) {
-    number sums[4] = {0, 0, 0, 0};
-    for (int i = 0; i < BAND; i += 4) {
-        UNROLL for (int k = 0; k < 4; k++) {
-            sums[k] = add_product(sums[k], conjugate(a[i + k]), i + k < first ? 0 : b[i + k]);
-        }
-    }
+// Four sums round less than one, and do not wait for each other.
+INLINE real sum_of(local const real *terms) {
+    real sums[4] = {0, 0, 0, 0};
+    UNROLL for (int i = 0; i < BAND; i++) sums[i % 4] += terms[i];
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
@@ -69,88 +67,98 @@ INLINE Reflector reflector_of(number alpha, real squares) {
     return rest < REAL_MIN / REAL_EPSILON ? identity : h;
 }
 
-// The waves from `first_wave` up to `end_wave`. Row s of `h` gets the reflectors of sweep s, each in the columns of the
-// rows that it changes, with tau in place of its leading 1. Row s of `t` gets the diagonal and subdiagonal of column s.
-KERNEL(ITEMS) void chase(global number *data, View band, global number *data_h, View h, global number *data_t, View t,
-                         int first_wave, int end_wave) {
-    local number parts[BAND * (SIDE + 1)], u[BAND], x[BAND], y[BAND], v[BAND], z[BAND], p[BAND], q[BAND];
-    for (int wave = first_wave; wave < end_wave; wave++) {
-        // Only the last sweep has no row to change. It still has a diagonal element to report.
-        for (int s = smaller(wave / 2, h.rows - 1) - get_group_id(0); s >= 0; s -= get_num_groups(0)) {
-            int hop = wave - 2 * s, top = s + 1 + hop * BAND, rows = band.rows - top;
-            if (hop > 0 && rows <= 0) break;
-            int left = hop ? top - BAND : s, cols = hop ? BAND : 1;
+// Row s of `h` gets the reflectors of sweep s, each in the columns of the rows that it changes, with tau in place of its
+// leading 1. Row s of `t` gets the diagonal and subdiagonal of column s.
+#define CHASE_PARAMETERS global number *data, View band, global number *data_h, View h, global number *data_t, View t
+#define CHASE_ARGUMENTS data, band, data_h, h, data_t, t
 
-            // B lies beside the diagonal, and has yet to meet the last hop's reflector u. D is a lower triangle.
-            number b[HELD][HELD], d[HELD][HELD], sums[HELD];
-            EACH_HELD(r) {
-                int i = ROW(r);
-                long beside = in_band(band, top + i, left + ACROSS), below = beside + (top - left);
-                EACH_HELD(c) b[r][c] = i < rows && COL(c) < cols ? data[beside + c * SIDE] : 0;
-                EACH_IN_TRIANGLE(c, r) d[r][c] = i < rows && COL(c) <= i ? data[below + c * SIDE] : 0;
-                if (ACROSS == DOWN) d[r][r] = from_real(real_part(d[r][r]));
-            }
-            number last_tau = hop ? data_h[position(h, s, left)] : 0;
-            EACH_OWN(j) u[j] = hop && j ? data_h[position(h, s, left + j)] : from_real(j == 0);
-            AWAIT_GROUP();
+// Only the last sweep has no row to change. It still has a diagonal element to report.
+INLINE int hops_of(View band, int s) { return max(1, ceil_div(band.rows - s - 1, BAND)); }
 
-            // B -= tau B u u^H. Its first column gives the new reflector v.
-            EACH_HELD(r) {
-                sums[r] = 0;
-                EACH_HELD(c) sums[r] = add_product(sums[r], b[r][c], u[COL(c)]);
-            }
-            join(y, sums, DOWN, ACROSS, parts);
-            EACH_HELD(r) {
-                number multiple = -times(last_tau, y[ROW(r)]);
-                EACH_HELD(c) b[r][c] = add_product(b[r][c], multiple, conjugate(u[COL(c)]));
-                if (ACROSS == 0) x[ROW(r)] = b[r][0];
-            }
-            AWAIT_GROUP();
-            Reflector next = reflector_of(x[0], real_part(inner_product(x, x, 1)));
-            EACH_OWN(i) {
-                v[i] = i ? times(x[i], next.inverse) : from_real(1);
-                if (i < rows) data_h[position(h, s, top + i)] = i ? v[i] : next.tau;
-            }
-            if (hop == 0 && get_local_id(0) == 0) {
-                data_t[position(t, s, 0)] = data[in_band(band, s, s)];
-                data_t[position(t, s, 1)] = from_real(next.beta);
-            }
-            AWAIT_GROUP();
+INLINE void make_hop(CHASE_PARAMETERS, int s, int hop, local Shared *shared) {
+    local number *x = shared->x, *y = shared->y, *v = shared->v, *z = shared->z;
+    int top = s + 1 + hop * BAND, rows = band.rows - top, left = hop ? top - BAND : s, cols = hop ? BAND : 1;
 
-            // z = v^H B, and D v = p + q from the two triangles.
-            EACH_HELD(c) sums[c] = 0;
-            EACH_HELD(r) EACH_HELD(c) sums[c] = add_product(sums[c], conjugate(v[ROW(r)]), b[r][c]);
-            join(z, sums, ACROSS, DOWN, parts);
-            EACH_HELD(r) {
-                sums[r] = 0;
-                EACH_IN_TRIANGLE(c, r) sums[r] = add_product(sums[r], d[r][c], v[COL(c)]);
-            }
-            join(p, sums, DOWN, ACROSS, parts);
-            EACH_HELD(c) sums[c] = 0;
-            EACH_HELD(r) EACH_IN_TRIANGLE(c, r) {
-                sums[c] = add_product(sums[c], conjugate(d[r][c]), COL(c) < ROW(r) ? v[ROW(r)] : 0);
-            }
-            join(q, sums, ACROSS, DOWN, parts);
-            EACH_OWN(i) p[i] = times(next.tau, p[i] + q[i]);
-            AWAIT_GROUP();
+    // B lies beside the diagonal, and has yet to meet the last hop's reflector u. D is a lower triangle.
+    number b[HELD][HELD], d[HELD][HELD], u[HELD], sums[HELD];
+    number last_tau = hop ? data_h[position(h, s, left)] : 0;
+    EACH_HELD(c) u[c] = hop && COL(c) ? data_h[position(h, s, left + COL(c))] : from_real(COL(c) == 0);
+    EACH_HELD(r) {
+        int i = ROW(r);
+        long beside = in_band(band, top + i, left + ACROSS), below = beside + (top - left);
+        EACH_HELD(c) b[r][c] = i < rows && COL(c) < cols ? data[beside + c * SIDE] : 0;
+        EACH_IN_TRIANGLE(c, r) d[r][c] = i < rows && COL(c) <= i ? data[below + c * SIDE] : 0;
+    }
+    bool reports = hop == 0 && get_local_id(0) == 0;
+    number diagonal = reports ? data[in_band(band, s, s)] : 0;
 
-            // B -= conj(tau) v z, and D -= w v^H + v w^H with w = p - conj(tau) (v^H p) v / 2.
-            real shift = real_part(times(conjugate(next.tau), inner_product(v, p, 0))) / 2;
-            EACH_HELD(r) {
-                int i = ROW(r);
-                number multiple = -times(conjugate(next.tau), v[i]), w = p[i] - shift * v[i];
-                long beside = in_band(band, top + i, left + ACROSS), below = beside + (top - left);
-                EACH_HELD(c) {
-                    number element = COL(c) ? add_product(b[r][c], multiple, z[COL(c)]) : from_real(i ? 0 : next.beta);
-                    if (i < rows && COL(c) < cols) data[beside + c * SIDE] = element;
-                }
-                EACH_IN_TRIANGLE(c, r) {
-                    int j = COL(c);
-                    number change = add_product(times(w, conjugate(v[j])), v[i], conjugate(p[j] - shift * v[j]));
-                    if (i < rows && j <= i) data[below + c * SIDE] = d[r][c] - change;
-                }
-            }
-            if (ITEMS > 1) barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    // B += y u^H, with y = -tau B u. Its first column x gives the new reflector v.
+    EACH_HELD(r) {
+        number sum = 0;
+        EACH_HELD(c) sum = add_product(sum, b[r][c], u[c]);
+        PART(ROW(r), ACROSS) = sum;
+        if (ACROSS == 0) x[ROW(r)] = b[r][0];
+    }
+    AWAIT_GROUP();
+    EACH_OWN(i) {
+        y[i] = -times(last_tau, total_of(shared, i));
+        x[i] += y[i];
+        shared->terms[i] = i ? real_part(times(x[i], conjugate(x[i]))) : 0;
+    }
+    AWAIT_GROUP();
+    Reflector next = reflector_of(x[0], sum_of(shared->terms));
+    EACH_OWN(i) {
+        v[i] = i ? times(x[i], next.inverse) : from_real(1);
+        if (i < rows) data_h[position(h, s, top + i)] = i ? v[i] : next.tau;
+    }
+    if (reports) {
+        data_t[position(t, s, 0)] = diagonal;
+        data_t[position(t, s, 1)] = from_real(next.beta);
+    }
+    EACH_HELD(r) EACH_HELD(c) b[r][c] = add_product(b[r][c], y[ROW(r)], conjugate(u[c]));
+    AWAIT_GROUP();
+
+    // z = v^H B
+    EACH_HELD(c) sums[c] = 0;
+    EACH_HELD(r) EACH_HELD(c) sums[c] = add_product(sums[c], conjugate(v[ROW(r)]), b[r][c]);
+    EACH_HELD(c) PART(COL(c), DOWN) = sums[c];
+    AWAIT_GROUP();
+    EACH_OWN(j) z[j] = total_of(shared, j);
+    AWAIT_GROUP();
+
+    // y = tau D v, from the two triangles.
+    EACH_HELD(c) sums[c] = 0;
+    EACH_HELD(r) {
+        number sum = 0;
+        if (ACROSS == DOWN) d[r][r] = from_real(real_part(d[r][r]));
+        EACH_IN_TRIANGLE(c, r) sum = add_product(sum, d[r][c], v[COL(c)]);
+        EACH_IN_TRIANGLE(c, r) sums[c] = add_product(sums[c], conjugate(d[r][c]), COL(c) < ROW(r) ? v[ROW(r)] : 0);
+        PART(ROW(r), ACROSS) = sum;
+    }
+    AWAIT_GROUP();
+    EACH_HELD(c) PART(COL(c), DOWN) += sums[c];
+    AWAIT_GROUP();
+    EACH_OWN(i) {
+        y[i] = times(next.tau, total_of(shared, i));
+        shared->terms[i] = real_part(times(conjugate(times(next.tau, v[i])), y[i]));
+    }
+    AWAIT_GROUP();
+
+    // B -= conj(tau) v z, and D -= w v^H + v w^H with w = y - conj(tau) (v^H y) v / 2.
+    real shift = sum_of(shared->terms) / 2;
+    EACH_HELD(r) {
+        int i = ROW(r);
+        number multiple = -times(conjugate(next.tau), v[i]), w = y[i] - shift * v[i];
+        long beside = in_band(band, top + i, left + ACROSS), below = beside + (top - left);
+        EACH_HELD(c) {
+            number element = COL(c) ? add_product(b[r][c], multiple, z[COL(c)]) : from_real(i ? 0 : next.beta);
+            if (i < rows && COL(c) < cols) data[beside + c * SIDE] = element;
+        }
+        EACH_IN_TRIANGLE(c, r) {
+            int j = COL(c);
+            number change = add_product(times(w, conjugate(v[j])), v[i], conjugate(y[j] - shift * v[j]));
+            if (i < rows && j <= i) data[below + c * SIDE] = d[r][c] - change;
         }
     }
+    if (ITEMS > 1) barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 }

@@ -22,7 +22,7 @@ from blasgraph.decompose.view import DType
 from blasgraph.kernels.arithmetic import Multiplier, MultiplierFootprint
 from blasgraph.kernels.build.block import Block, Members
 from blasgraph.kernels.build.launch import BufferParameter, Launch, Report, ScalarParameter
-from blasgraph.kernels.eigen.bulges import unchase_scratch
+from blasgraph.kernels.eigen.bulges import chase_scratch, unchase_scratch
 from blasgraph.kernels.factor.householder_shapes import HouseholderShapes
 from blasgraph.kernels.factor.lu import getrf_scratch
 from blasgraph.kernels.launchers import Kernels
@@ -124,7 +124,9 @@ def _geqrt(kernels: Kernels, step: StepArguments) -> list[Launch]:
 
 
 def _chase(kernels: Kernels, step: StepArguments) -> list[Launch]:
-    return _old_value(kernels, step) + kernels.bulges.chase(*step.outputs)
+    assert step.scratch
+    band, reflectors, diagonals = step.outputs
+    return _old_value(kernels, step) + kernels.bulges.chase(band, reflectors, diagonals, step.scratch)
 
 
 def _unchase(kernels: Kernels, step: StepArguments) -> list[Launch]:
@@ -194,7 +196,7 @@ LAUNCHERS = {
     triangular.LOWER_TRSM: Launcher(_trsm, _trsm_scratch),
     cholesky.POTRF: Launcher(_potrf, lambda footprint, work: footprint.potrf_scratch(work.shape[0])),
     householder.GEQRT: Launcher(_geqrt, _geqrt_scratch),
-    eigen.CHASE: Launcher(_chase),
+    eigen.CHASE: Launcher(_chase, lambda footprint, work: chase_scratch(work.shape[2])),
     eigen.UNCHASE: Launcher(_unchase, lambda footprint, work: unchase_scratch(footprint, *work.shape, eigen.BAND)),
     eigen.SECULAR: Launcher(_secular),
     eigen.MERGE: Launcher(_merge),
