@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg
 
 import blasgraph as bg
-from blasgraph.linalg.eigen import band, tridiagonal
+from blasgraph.linalg.eigen import sweeps, tridiagonal
 from blasgraph.linalg.eigen.orthogonality import orthonormal
 from tests.support import rig, spectra
 from tests.support.spectra import HARD, errors, random
@@ -44,7 +44,7 @@ def test_the_errors_of_equal_elements_do_not_add_up(scheduler):
 
 
 def test_several_steps_of_sweeps_and_lone_blocks(scheduler, monkeypatch):
-    monkeypatch.setattr(band, "_MOST_SWEEPS", 448)
+    monkeypatch.setattr(sweeps, "_MOST_SWEEPS", 448)
     monkeypatch.setattr(tridiagonal, "_SMALLEST_LONE_BLOCK", 256)
     a = random(1030)  # even a CPU shares out its waves
     check(a, *bg.linalg.eigh(a))
@@ -139,5 +139,5 @@ def test_three_devices_share_the_large_steps():
     with rig.scheduler(3, tile=48) as scheduler, scheduler.record() as recording:
         check(a, *bg.linalg.eigh(a))
     nodes, spans = recording.trace.plan.graph.nodes, [span for span in recording.trace.spans if span.is_step]
-    for kind in "gemm", "syrk", "merge", "unchase":
+    for kind in "gemm", "merge", "unchase":
         assert len({span.device for span in spans if nodes[int(span.node)]["kind"] == kind}) > 1

@@ -1,50 +1,59 @@
-"""Takes a Hermitian matrix to tridiagonal form in two stages, and eigenvectors back through both.
+"""Takes a Hermitian matrix to a band, and eigenvectors back.
 
-Going straight there would read the whole matrix for each column. So QR panels first take it to a band, with products
-for nearly all the flops. The band is small enough for a device's cache, and its bulges are chased there.
+Going straight to tridiagonal form would read the whole matrix for each column. Here QR clears BAND columns at a time,
+and products do nearly all the flops. Both triangles are kept. That takes half as many flops again, but no block has to
+be mirrored, so each device multiplies and updates only the part that it holds.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
-import numpy as np
-from numpy.typing import NDArray
-
-from blasgraph import lazy
+from blasgraph import lazy, math
 from blasgraph.decompose.kinds.eigen import BAND
 from blasgraph.frontend.matrix.matrix import Matrix
-from blasgraph.frontend.matrix.op import Op, make_op
+from blasgraph.frontend.matrix.op import Op
 from blasgraph.frontend.session.scheduler import Scheduler
-from blasgraph.linalg.common.blocks import block_bytes
+from blasgraph.linalg.common.jobs import run_in_turn
 from blasgraph.linalg.common.ops import copied, filled, inner_products
 from blasgraph.linalg.common.scaling import sizes_of
 from blasgraph.linalg.orthogonal.reflectors import Panel, factor_panel, joined_t, panel_width
 from blasgraph.linalg.orthogonal.stirring import FEW_TERMS, stirring
 
-_MOST_SWEEPS = 2048
-"""In one step. Each step must fill the chase's pipeline anew, but its reflectors must fit on a device."""
+_STAGES, _SHORTEST_STAGE = 16, 4 * BAND
+"""The panels of a *stage* all take as many rows as its first. More stages would save flops, and cost more planning."""
 
 
-def to_band(scheduler: Scheduler, a: Matrix, *, keeps_panels: bool) -> tuple[Matrix, list[Panel]]:
-    """The band of Qᴴ a Q, and the panels of Q. It reads and overwrites the lower triangle of `a`.
+def padded(scheduler: Scheduler, lower: Matrix) -> Matrix:
+    """The Hermitian matrix with this lower triangle, and zeros beyond its edges for the later panels of a stage."""
+    n = len(lower)
+    side = _whole_blocks(n) + _stage_length(n) - BAND
+    a, mirror = scheduler.zeros((side, side), lower.dtype), math.tril(lazy.array(lower), -1).T.conj()
+    scheduler.run([filled(a), copied(mirror + lower, a[:n, :n])])
+    return a
+
+
+def to_band(scheduler: Scheduler, a: Matrix, n: int, *, keeps_panels: bool) -> tuple[Matrix, list[Panel]]:
+    """The band of Qᴴ a Q, and the panels of Q, for a `padded` matrix of n rows, which it overwrites.
 
     Each block of BAND rows of the result holds three blocks of columns, of which the last is on the diagonal.
-    Several narrow panels make one job, and are kept as one wide panel, so that the way back has deep products.
     """
-    n, panels = len(a), _stirred(scheduler, a)
-    band, width = scheduler.zeros((n, 3 * BAND), a.dtype), panel_width(n)
-    scheduler.run([filled(band), _diagonal_block_copied(a, band, 0)])
-    for first in range(BAND, n, width):
-        size = min(width, n - first)
-        wide = Panel(first, scheduler.zeros((n - first, size), a.dtype), scheduler.zeros((size, size), a.dtype))
-        ops = [filled(wide.v), filled(wide.t)]
-        for start in range(0, size, BAND):
-            own = slice(start, start + BAND)
-            ops += _reduce_columns(a, band, Panel(first + start, wide.v[start:, own], wide.t[own, own]))
-        scheduler.run(ops)
-        if keeps_panels:
-            panels.append(wide)
-    return band, panels
+    panels = _stirred(scheduler, a[:n, :n])
+    band, spare = (scheduler.zeros((_whole_blocks(n), 3 * BAND), a.dtype) for _ in range(2))
+    run_in_turn(scheduler, _reduction(a, band, spare, is_alone=len(scheduler.devices) == 1))
+    return band[:n], panels + _wide_panels(scheduler, a[:n, :n]) if keeps_panels else []
+
+
+def transform_back(scheduler: Scheduler, vectors: Matrix, panels: Sequence[Panel]) -> None:
+    """Turns the band's eigenvectors into those of the first matrix, in place."""
+    run_in_turn(scheduler, ([each.times(vectors[each.first :], vectors[each.first :])] for each in reversed(panels)))
+
+
+def _whole_blocks(rows: int) -> int:
+    return rows + -rows % BAND
+
+
+def _stage_length(n: int) -> int:
+    return min(_whole_blocks(n), max(_SHORTEST_STAGE, _whole_blocks(n // _STAGES)))
 
 
 def _stirred(scheduler: Scheduler, a: Matrix) -> list[Panel]:
@@ -54,58 +63,55 @@ def _stirred(scheduler: Scheduler, a: Matrix) -> list[Panel]:
     if not (is_dense := terms > FEW_TERMS).any():
         return []
     reflector = stirring(scheduler, lazy.array(row_sizes * is_dense), a.dtype)
-    scheduler.run(_reflected(a, reflector))
+    spare = scheduler.zeros((len(a), 3), a.dtype)
+    scheduler.run([filled(spare), *_reflected(a, reflector.v, reflector.t, spare)])
     return [reflector]
 
 
-def _reflected(a: Matrix, panel: Panel) -> Op:
-    """Qᴴ a Q in place. With X = A V T and W = X - V (V T)ᴴ X / 2, that is A - V Wᴴ - W Vᴴ."""
-    vt = lazy.gemm(panel.v, panel.t)
-    x = lazy.hemm(a, vt, uplo="lower")
-    w = lazy.gemm(panel.v, inner_products(vt, x), alpha=-0.5, beta=1, out=x)
-    return lazy.her2k(panel.v, w, uplo="lower", alpha=-1, beta=1, out=a)
+def _reduction(a: Matrix, band: Matrix, spare: Matrix, *, is_alone: bool) -> Iterator[list[Op]]:
+    """Its jobs. On one device, each panel is a job, since those of a stage differ only in offsets and share a plan."""
+    size, length = len(band), len(a) - len(band) + BAND
+    yield [filled(band), filled(spare)]
+    for top in range(BAND, size, length):
+        firsts = range(top, min(size, top + length), BAND)
+        panels = (_reduce_columns(a, band, first, spare[: size - top]) for first in firsts)
+        yield from panels if is_alone else [list(chain.from_iterable(panels))]
+    yield [copied(a[size - BAND : size, size - BAND : size], band[-BAND:, 2 * BAND :])]
 
 
-def _reduce_columns(a: Matrix, band: Matrix, panel: Panel) -> list[Op]:
-    """Clears the BAND columns to the left of the panel's first row, below the band."""
-    first, v, t = panel
-    columns, rest, size = a[first:, first - BAND : first], a[first:, first:], len(t)
-    r = band[first : first + size, BAND : 2 * BAND]
-    ops = [factor_panel(columns[:, :size], v, r[:, :size], t)]
-    if size < BAND:
-        ops.append(panel.times(columns[:, size:], r[:, size:], trans="C"))
-    return [*ops, _reflected(rest, panel), _diagonal_block_copied(a, band, first)]
+def _reduce_columns(a: Matrix, band: Matrix, first: int, spare: Matrix) -> list[Op]:
+    """Clears the BAND columns before `first`, below the band. They keep V, and their diagonal block keeps T."""
+    own, rest = slice(first - BAND, first), slice(first, first + len(spare))
+    v, t, r = a[rest, own], a[own, own], band[first : first + BAND, BAND : 2 * BAND]
+    return [copied(t, band[own, 2 * BAND :]), factor_panel(v, v, r, t), *_reflected(a[rest, rest], v, t, spare)]
 
 
-def _diagonal_block_copied(a: Matrix, band: Matrix, first: int) -> Op:
-    block = a[first : first + BAND, first : first + BAND]
-    return copied(block, band[first : first + BAND, 2 * BAND : 2 * BAND + len(block)], lower=True)
+def _reflected(a: Matrix, v: Matrix, t: Matrix, spare: Matrix) -> list[Op]:
+    """Qᴴ a Q in place. With X = A V T and W = X - V (V T)ᴴ X / 2, that is A - V Wᴴ - W Vᴴ.
+
+    `spare` gets V, W and V side by side, so that one product makes both terms, in one pass over A.
+    """
+    width, vt = len(t), lazy.gemm(v, t)
+    x = lazy.gemm(a, vt, out=spare[:, width:-width])
+    return [
+        lazy.gemm(v, inner_products(vt, x), alpha=-0.5, beta=1, out=x),
+        copied(v, spare[:, :width]),
+        copied(v, spare[:, -width:]),
+        lazy.gemm(spare[:, :-width], spare[:, width:], trans_b="C", alpha=-1, beta=1, out=a),
+    ]
 
 
-def to_tridiagonal(scheduler: Scheduler, band: Matrix, *, keeps_sweeps: bool) -> tuple[NDArray[Any], list[Matrix]]:
-    """The diagonal and the subdiagonal as two columns, both real, and the reflectors of each block of sweeps."""
-    n, kept = len(band), []
-    fitting = block_bytes(scheduler) // (4 * n * band.dtype.itemsize)
-    count = min(_MOST_SWEEPS, max(BAND, fitting // BAND * BAND))
-    diagonals = np.empty((n, 2), band.dtype)
-    for first in range(0, n, count):
-        sweeps = scheduler.zeros((min(count, n - first), n - first), band.dtype)
-        scheduler.run(make_op("chase", (sweeps, diagonals[first : first + count]), band[first:]))
-        if keeps_sweeps:
-            kept.append(sweeps)
-    return diagonals.real, kept
-
-
-def transform_back(scheduler: Scheduler, vectors: Matrix, sweeps: Sequence[Matrix], panels: Sequence[Panel]) -> None:
-    """Turns the tridiagonal matrix's eigenvectors into those of the first matrix, in place."""
-    for reflectors in reversed(sweeps):
-        rows = vectors[-reflectors.shape[1] :]
-        scheduler.run(make_op("unchase", (reflectors, rows), rows))
-    if not panels:
-        return
-    ops, identity = [], scheduler.eye(max(len(panel.t) for panel in panels), vectors.dtype)
-    for panel in reversed(panels):  # so far, its T has only the narrow panels' blocks
-        (first, v, t), size = panel, len(panel.t)
-        ops.append(joined_t(v, lazy.array(t).diagonal(), identity[:size, :size], t))
-        ops.append(panel.times(vectors[first:], vectors[first:]))
-    scheduler.run(ops)
+def _wide_panels(scheduler: Scheduler, a: Matrix) -> list[Panel]:
+    """The reflectors that the reduction left in `a`, joined so that the way back has deep products."""
+    n, width = len(a), panel_width(len(a))
+    identity, ops, panels = scheduler.eye(width, a.dtype), list[Op](), []
+    for first in range(BAND, n, width):
+        size = min(width, n - first)
+        own = slice(first - BAND, first - BAND + size)
+        v, t = scheduler.zeros((n - first, size), a.dtype), scheduler.zeros((size, size), a.dtype)
+        ops += [copied(math.tril(lazy.array(a[first:, own])), v)]
+        ops += [joined_t(v, lazy.array(a[own, own]).diagonal(), identity[:size, :size], t)]
+        panels.append(Panel(first, v, t))
+    if ops:
+        scheduler.run(ops)
+    return panels

@@ -13,7 +13,7 @@ from blasgraph.frontend.session.scheduler import Scheduler
 from blasgraph.linalg.common.operands import delivered, resident, scheduler_and_precision
 from blasgraph.linalg.common.ops import copied, diagonal_added, filled
 from blasgraph.linalg.common.scaling import normalised, unscaled_values
-from blasgraph.linalg.eigen import band, tridiagonal
+from blasgraph.linalg.eigen import band, sweeps, tridiagonal
 from blasgraph.linalg.eigen.orthogonality import orthonormal
 
 
@@ -54,16 +54,18 @@ def resident_eigh(a: Any, uplo: str = "L", dtype: DType | None = None, *, with_v
         return [scheduler.zeros(0, real), scheduler.zeros((0, 0), dtype)][: 1 + with_vectors]
 
     work, exponent = normalised(scheduler, _lower_triangle(scheduler, source, dtype, is_lower=uplo[0] in "Ll"))
-    banded, panels = band.to_band(scheduler, work, keeps_panels=with_vectors)
+    work = band.padded(scheduler, work)
+    banded, panels = band.to_band(scheduler, work, source.shape[0], keeps_panels=with_vectors)
     work.free()
-    diagonals, sweeps = band.to_tridiagonal(scheduler, banded, keeps_sweeps=with_vectors)
+    diagonals, blocks = sweeps.to_tridiagonal(scheduler, banded, keeps_sweeps=with_vectors)
     values, vectors = tridiagonal.solve(scheduler, diagonals, with_vectors=with_vectors)
     eigenvalues = unscaled_values(scheduler, values, exponent, dtype)
     if vectors is None:
         return [eigenvalues]
     vectors = resident(scheduler, vectors, dtype)
-    band.transform_back(scheduler, vectors, sweeps, panels)
-    del sweeps, panels
+    sweeps.transform_back(scheduler, vectors, blocks)
+    band.transform_back(scheduler, vectors, panels)
+    del blocks, panels
     return [eigenvalues, orthonormal(scheduler, vectors)]
 
 
