@@ -6,8 +6,9 @@ from functools import cached_property
 from blasgraph.kernels.arithmetic import Multiplier
 from blasgraph.kernels.build.launch import Report
 from blasgraph.kernels.build.programs import Compiler
-from blasgraph.kernels.eigen.bulges import Bulges
+from blasgraph.kernels.eigen.chase import Chase
 from blasgraph.kernels.eigen.secular import Secular
+from blasgraph.kernels.eigen.unchase import unchaser
 from blasgraph.kernels.elementwise.maps import Maps
 from blasgraph.kernels.elementwise.reductions import Reductions
 from blasgraph.kernels.elementwise.scaling import Elementwise
@@ -57,7 +58,8 @@ class Kernels:
         self.swap, self.getrf = swaps.swap, LU(Leaves(compiler, recipe), swaps, self._short_sums).getrf
         self.potrf = Cholesky(compiler, self.footprint, self._short_sums.update, triangular).potrf
         self.geqrt = Householder(compiler, self.footprint, products, elementwise).geqrt
-        self.bulges = Bulges(compiler, self.footprint, products, elementwise)
+        self.chase = Chase(compiler, self.footprint, elementwise).chase
+        self.unchase = unchaser(compiler, self.footprint, products, elementwise).unchase
         self.secular = Secular(compiler, recipe.items)
         self.scale = elementwise.scale
         self.widen = Widening(compiler, recipe.items).widen

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from blasgraph.kernels.eigen.bulges import chase_scratch, unchase_scratch
+from blasgraph.kernels.eigen.chase import chase_scratch
+from blasgraph.kernels.eigen.unchase import unchase_scratch
 from blasgraph.linalg.eigen.merges import Merges, Spectra
 from tests.kernels.conftest import rigs
 
-rig = rigs("direct-in-groups float64", "direct-in-groups complex64", "tensor-unpacked float64")
+rig = rigs("direct-in-groups float64", "direct-in-groups complex64", "tensor float64", "tensor complex64")
 
 pytestmark = pytest.mark.gpu
 
@@ -18,8 +19,8 @@ def check_bulges(rig, n, width):
     reflectors, diagonals = (rig.output(np.full((n, cols), np.nan)) for cols in (n, 2))
     band, q = rig.output(stairs), rig.output(np.eye(n))
     scratch = rig.garbage(unchase_scratch(rig.kernels.footprint, n, n, n, width))
-    rig.run(rig.kernels.bulges.chase(band.block, reflectors.block, diagonals.block, rig.garbage(chase_scratch(n))))
-    rig.run(rig.kernels.bulges.unchase(reflectors.block, q.block, width, scratch))
+    rig.run(rig.kernels.chase(band.block, reflectors.block, diagonals.block, rig.garbage(chase_scratch(n))))
+    rig.run(rig.kernels.unchase(reflectors.block, q.block, width, scratch))
 
     rig.result(band), rig.result(reflectors)
     (d, e), q, a = rig.result(diagonals).T, rig.result(q).astype(complex), a + np.tril(a, -1).conj().T

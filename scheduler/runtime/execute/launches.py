@@ -22,7 +22,8 @@ from blasgraph.decompose.view import DType
 from blasgraph.kernels.arithmetic import Multiplier, MultiplierFootprint
 from blasgraph.kernels.build.block import Block, Members
 from blasgraph.kernels.build.launch import BufferParameter, Launch, Report, ScalarParameter
-from blasgraph.kernels.eigen.bulges import chase_scratch, unchase_scratch
+from blasgraph.kernels.eigen.chase import chase_scratch
+from blasgraph.kernels.eigen.unchase import unchase_scratch
 from blasgraph.kernels.factor.householder_shapes import HouseholderShapes
 from blasgraph.kernels.factor.lu import getrf_scratch
 from blasgraph.kernels.launchers import Kernels
@@ -126,12 +127,12 @@ def _geqrt(kernels: Kernels, step: StepArguments) -> list[Launch]:
 def _chase(kernels: Kernels, step: StepArguments) -> list[Launch]:
     assert step.scratch
     band, reflectors, diagonals = step.outputs
-    return _old_value(kernels, step) + kernels.bulges.chase(band, reflectors, diagonals, step.scratch)
+    return _old_value(kernels, step) + kernels.chase(band, reflectors, diagonals, step.scratch)
 
 
 def _unchase(kernels: Kernels, step: StepArguments) -> list[Launch]:
     assert step.scratch
-    return _old_value(kernels, step) + kernels.bulges.unchase(step.inputs[0], step.c, eigen.BAND, step.scratch)
+    return _old_value(kernels, step) + kernels.unchase(step.inputs[0], step.c, eigen.BAND, step.scratch)
 
 
 def _secular(kernels: Kernels, step: StepArguments) -> list[Launch]:

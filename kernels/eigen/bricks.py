@@ -1,10 +1,9 @@
-"""The launchers that take a band matrix to tridiagonal form, and its eigenvectors back."""
+"""Applies the reflectors of a chase on any device: multiplied out into squares, as stacks of products."""
 
 from collections.abc import Iterator
 from functools import cache
 
 from blasgraph.kernels.build.block import Block, Members
-from blasgraph.kernels.build.device_traits import compute_capability, orders_memory
 from blasgraph.kernels.build.integers import ceil_div, round_up
 from blasgraph.kernels.build.launch import Launch, Memory
 from blasgraph.kernels.build.programs import Compiler, Kernel
@@ -12,21 +11,10 @@ from blasgraph.kernels.elementwise.scaling import Elementwise
 from blasgraph.kernels.products.footprint import Footprint
 from blasgraph.kernels.products.multiply import Products
 
-_WIDEST_SQUARE = 16  # of work-items
-
-_HOPS_FOR_ONE_CORE = 8
-"""A CPU makes so many hops in about the time that it takes to share out a launch among its cores."""
-
-
 _ALIGNMENT = 128  # bytes
 
 
-def chase_scratch(sweeps: int) -> int:
-    """In bytes: the counters of chase_sweeps.cl, each in a cache line of its own."""
-    return (sweeps + 1) * _ALIGNMENT
-
-
-def unchase_scratch(footprint: Footprint, rows: int, cols: int, sweeps: int, width: int) -> int:
+def bricks_scratch(footprint: Footprint, rows: int, cols: int, sweeps: int, width: int) -> int:
     """In bytes: room to pack factors, then the bricks, and then a second C."""
     bricks = ceil_div(rows - 1, width) * ceil_div(sweeps, width)
     return _packing_bytes(footprint, cols, width) + (bricks * (2 * width) ** 2 + rows * cols) * footprint.itemsize
@@ -37,28 +25,11 @@ def _packing_bytes(footprint: Footprint, cols: int, width: int) -> int:
     return round_up(footprint.update_scratch(2 * width, cols, 2 * width), _ALIGNMENT) * (footprint.recipe.items == 1)
 
 
-class Bulges:
+class Bricks:
     def __init__(self, compiler: Compiler, footprint: Footprint, products: Products, elementwise: Elementwise) -> None:
         self._compiler, self._footprint, self._items = compiler, footprint, footprint.recipe.items
         self._products, self._scale = products, elementwise.scale
-        self._kernels = cache(self._kernels_for)
-        self._may_wait = orders_memory(compiler.device, footprint.recipe.family)
-
-    def chase(self, band: Block, reflectors: Block, tridiagonal: Block, scratch: Memory) -> list[Launch]:
-        """Makes a sweep for each row of `reflectors`. chase.cl explains the three matrices."""
-        width, sweeps = band.cols // 3, reflectors.rows
-        assert band.col_stride == 1
-        kernel, _ = self._kernels(width)
-        operands = [each for block in (band, reflectors, tridiagonal) for each in (block.buffer, block.argument())]
-        most_hops = ceil_div(band.rows, 2 * width - 1)
-        if self._may_wait:
-            size = chase_scratch(sweeps) // self._footprint.itemsize
-            clearing = self._scale(0, None, 0, Block(scratch, 0, 1, size, size, 1))
-            return [*clearing, Launch(kernel, (most_hops, 1), (*operands, scratch))]
-        waves = 2 * (sweeps - 1) + max(1, ceil_div(band.rows - sweeps, width))
-        if most_hops <= (_HOPS_FOR_ONE_CORE if self._items == 1 else 1):
-            return [Launch(kernel, (1, 1), (*operands, 0, waves))]
-        return [Launch(kernel, (most_hops, 1), (*operands, wave, wave + 1)) for wave in range(waves)]
+        self._kernel = cache(self._kernel_for)
 
     def unchase(self, reflectors: Block, c: Block, width: int, scratch: Memory) -> list[Launch]:
         """Multiplies `c` by the product of the reflectors."""
@@ -70,7 +41,7 @@ class Bulges:
         brick = Block(scratch, start, side, side, side, 1)
         spare = Block(scratch, start + side * side * grid[0] * grid[1], changed.rows, c.cols, c.cols, 1)
         arguments = reflectors.buffer, reflectors.argument(), scratch, brick.argument()
-        return [Launch(self._kernels(width)[1], grid, arguments), *self._lay_bricks(brick, grid, changed, spare)]
+        return [Launch(self._kernel(width), grid, arguments), *self._lay_bricks(brick, grid, changed, spare)]
 
     def _lay_bricks(self, brick: Block, grid: tuple[int, int], c: Block, spare: Block) -> Iterator[Launch]:
         """Brick (g, j), of hop j in block g of the sweeps, mixes blocks g + j and g + j + 1 of the rows.
@@ -113,14 +84,6 @@ class Bulges:
         for i in range(count):
             yield from self._products.update(1, bricks.number(i), b.number(i), 0, c.number(i), bricks.first.buffer)
 
-    def _kernels_for(self, width: int) -> tuple[Kernel, Kernel]:
-        side = min(_WIDEST_SQUARE, width, 1 << (self._items.bit_length() - 1) // 2)
-        chasers, formers = side * side, min(self._items, 2 * width)
-        name, defines = "chase_waves", {"ITEMS": chasers, "SIDE": side, "BAND": width}
-        if self._may_wait:
-            is_portable = compute_capability(self._compiler.device) is None
-            name, defines = "chase_sweeps", defines | {"SPACING": _ALIGNMENT // 4, "PORTABLE": int(is_portable)}
-        return (
-            self._compiler.kernel(f"{name}.cl", name, chasers, defines),
-            self._compiler.kernel("bricks.cl", "form_bricks", formers, {"ITEMS": formers, "BAND": width}),
-        )
+    def _kernel_for(self, width: int) -> Kernel:
+        items = min(self._items, 2 * width)
+        return self._compiler.kernel("bricks.cl", "form_bricks", items, {"ITEMS": items, "BAND": width})

@@ -1,0 +1,143 @@
+// Multiplies C by all the bundles that bundles.cl describes, on NVIDIA's matrix units.
+//
+// Each warp takes a strip of C's columns, and goes down it once for each layer. It holds the two blocks of rows that a
+// brick changes in its registers, transposed. A piece of them is then the sums of one matrix instruction, and just as
+// it lies the left operand of two others. So only the bundles pass through local memory, in a ring of STAGES.
+
+#include "bundles.cl"
+
+INLINE uint own_lane(void) { return (uint)get_local_id(0) % 32; }
+
+#if PORTABLE
+#include "portable.cl"
+#else
+#include "ptx.cl"
+#endif
+
+#define STRIP (16 / PARTS)  // columns
+#define BLOCK (BAND / 8)    // pieces
+#define EACH(i, count) UNROLL_ON_GPU for (int i = 0; i < (count); i++)
+
+// Lane 4 g + t has rows 2 t and 2 t + 1 of a piece, as x and y. `upper` is of the strip's column g, and `lower` of
+// column g + 8. If they are complex, those two are the real and the imaginary part of column g instead.
+typedef struct {
+    double2 upper, lower;
+} Piece;
+
+// The same, in the precision of C.
+typedef struct {
+    number at[2][2 / PARTS];
+} Elements;
+
+#if PARTS == 1
+INLINE Piece as_piece(Elements x) { return (Piece){{x.at[0][0], x.at[1][0]}, {x.at[0][1], x.at[1][1]}}; }
+INLINE Elements as_elements(Piece x) { return (Elements){{{x.upper.x, x.lower.x}, {x.upper.y, x.lower.y}}}; }
+#else
+INLINE Piece as_piece(Elements x) { return (Piece){{x.at[0][0].x, x.at[1][0].x}, {x.at[0][0].y, x.at[1][0].y}}; }
+INLINE Elements as_elements(Piece x) { return (Elements){{{{x.upper.x, x.lower.x}}, {{x.upper.y, x.lower.y}}}}; }
+#endif
+
+// Zeros beyond the edges. `row` and `col` are the lane's first.
+INLINE void load_block(Elements *block, global const number *data, View c, int row, int col) {
+    global const number *next = data + position(c, row, col);
+    EACH(p, BLOCK) {
+        EACH(i, 2) EACH(j, 2 / PARTS) {
+            bool is_inside = 8 * p + i < c.rows - row && col + 8 * j < c.cols;
+            block[p].at[i][j] = is_inside ? next[i * c.row_stride + 8 * j * c.col_stride] : 0;
+        }
+        next += 8 * c.row_stride;
+    }
+}
+
+INLINE void store_block(const Piece *pieces, global number *data, View c, int row, int col) {
+    global number *next = data + position(c, row, col);
+    EACH(p, BLOCK) {
+        Elements x = as_elements(pieces[p]);
+        EACH(i, 2) EACH(j, 2 / PARTS) {
+            bool is_inside = 8 * p + i < c.rows - row && col + 8 * j < c.cols;
+            if (is_inside) next[i * c.row_stride + 8 * j * c.col_stride] = x.at[i][j];
+        }
+        next += 8 * c.row_stride;
+    }
+}
+
+// Adds the product of `left` and one part of a bundle's piece: the terms in x to `even`, and those in y to `odd`.
+// A PORTABLE lane cannot read the others' registers, so they show each other their operands in `shown`.
+INLINE void add_part(Piece *even, Piece *odd, Piece left, local const double2 *right, local Piece *shown) {
+    double2 a[2][LEFT_LANES];
+    double b[2][RIGHT_LANES];
+#if PORTABLE
+    barrier(CLK_LOCAL_MEM_FENCE);
+    shown[own_lane()] = left;
+    barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+    EACH(held, LEFT_LANES) {
+        Piece piece = PORTABLE ? shown[left_lane(held)] : left;
+        a[0][held] = (double2)(piece.upper.x, piece.lower.x);
+        a[1][held] = (double2)(piece.upper.y, piece.lower.y);
+    }
+    EACH(held, RIGHT_LANES) {
+        double2 pair = right[right_lane(held)];
+        b[0][held] = pair.x;
+        b[1][held] = pair.y;
+    }
+    multiply_fragments(&even->upper, &even->lower, a[0], b[0]);
+    multiply_fragments(&odd->upper, &odd->lower, a[1], b[1]);
+}
+
+INLINE void add_piece(Piece *even, Piece *odd, Piece left, local const double2 right[PARTS][32], local Piece *shown) {
+    add_part(even, odd, left, right[0], shown);
+    Piece times_i = {-left.lower, left.upper};
+    if (PARTS == 2) add_part(even, odd, times_i, right[PARTS - 1], shown);
+}
+
+// C += U (V^H C). The first product has two sums, so that an instruction need not wait for the one before.
+INLINE void apply_bundle(Piece *pieces, local const Bundle *bundle, local Piece *shown) {
+    Piece even = {0, 0}, odd = {0, 0};
+    EACH(p, PIECES) add_piece(&even, &odd, pieces[p], bundle->v[p], shown);
+    Piece projection = {even.upper + odd.upper, even.lower + odd.lower};
+    EACH(p, PIECES) add_piece(pieces + p, pieces + p, projection, bundle->u[p], shown);
+}
+
+// Starts to copy bundle `next` into its stage, if there are so many.
+INLINE void fetch(local Bundle *stages, global const Bundle *bundles, int next, int count) {
+    const int pairs = sizeof(Bundle) / sizeof(double2);
+    local double2 *to = (local double2 *)(stages + (uint)next % STAGES) + get_local_id(0);
+    global const double2 *from = (global const double2 *)(bundles + next) + get_local_id(0);
+    UNROLL for (int i = 0; i < pairs; i += ITEMS) {
+        if (i + ITEMS <= pairs || i + get_local_id(0) < pairs) copy_16_bytes(to + i, from + i, next < count);
+    }
+    close_batch_of_copies();
+}
+
+// C has the rows that the reflectors in `h` change.
+KERNEL(ITEMS) void apply_bundles(View h, global const Bundle *bundles, global number *data, View c) {
+    local Bundle stages[STAGES];
+    local Piece shown[PORTABLE ? ITEMS : 1];
+    int warp = get_local_id(0) / 32, col = (get_group_id(0) * (ITEMS / 32) + warp) * STRIP + own_lane() / 4;
+    int count = bundles_before(h, -1), done = 0;
+    for (int next = 0; next < STAGES - 1; next++) fetch(stages, bundles, next, count);
+
+    for (int layer = layers_of(h) - 1; layer >= 0; layer--) {
+        Piece pieces[2 * BLOCK];
+        Elements first[BLOCK], ahead[BLOCK];
+        int row = layer * BAND + own_lane() % 4 * 2;
+        load_block(first, data, c, row, col);
+        load_block(ahead, data, c, row + BAND, col);
+        EACH(p, BLOCK) pieces[p] = as_piece(first[p]);
+        _Pragma("unroll 1") for (int block = layer; block < blocks_of(h); block++, row += BAND) {
+            EACH(p, BLOCK) pieces[BLOCK + p] = as_piece(ahead[p]);
+            load_block(ahead, data, c, row + 2 * BAND, col);
+            EACH(i, BUNDLES) {
+                WAIT_FOR_ALL_BATCHES_BUT(STAGES - 2);
+                barrier(CLK_LOCAL_MEM_FENCE);
+                fetch(stages, bundles, done + i + STAGES - 1, count);
+                apply_bundle(pieces + BUNDLES - 1 - i, stages + i % STAGES, shown + (PORTABLE ? 32 * warp : 0));
+            }
+            done += BUNDLES;
+            store_block(pieces, data, c, row, col);
+            EACH(p, BLOCK) pieces[p] = pieces[BLOCK + p];
+        }
+    }
+    WAIT_FOR_ALL_BATCHES_BUT(0);
+}
