@@ -8,7 +8,9 @@ from blasgraph.kernels.products.footprint import Footprint
 from blasgraph.kernels.products.multiply import Products
 
 
-def unchaser(compiler: Compiler, footprint: Footprint, products: Products, elementwise: Elementwise) -> Bundles | Bricks:
+def unchaser(
+    compiler: Compiler, footprint: Footprint, products: Products, elementwise: Elementwise
+) -> Bundles | Bricks:
     if footprint.recipe.family == "tensor":
         return Bundles(compiler, footprint)
     return Bricks(compiler, footprint, products, elementwise)

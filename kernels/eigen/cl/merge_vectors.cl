@@ -1,5 +1,5 @@
 // Writes out the eigenvectors of many merges, one below the other, from a few numbers for each row and each column.
-// `Merges` in blasgraph/linalg/merges.py explains those.
+// `Merges` in blasgraph/linalg/eigen/merges.py explains those.
 
 #include "view.cl"
 
