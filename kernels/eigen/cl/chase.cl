@@ -67,8 +67,8 @@ INLINE Reflector reflector_of(number alpha, real squares) {
     return rest < REAL_MIN / REAL_EPSILON ? identity : h;
 }
 
-// Row s of `h` gets the reflectors of sweep s, each in the columns of the rows that it changes, with tau in place of its
-// leading 1. Row s of `t` gets the diagonal and subdiagonal of column s.
+// Row s of `h` gets the reflectors of sweep s, each in the columns of the rows that it changes, with tau in place of
+// its leading 1. Row s of `t` gets the diagonal and subdiagonal of column s.
 #define CHASE_PARAMETERS global number *data, View band, global number *data_h, View h, global number *data_t, View t
 #define CHASE_ARGUMENTS data, band, data_h, h, data_t, t
 

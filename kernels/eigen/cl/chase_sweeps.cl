@@ -1,4 +1,4 @@
-// The chase in one launch, for NVIDIA's GPUs. A work-group makes a whole sweep, and stays two hops behind the one before.
+// The chase in one launch, for NVIDIA's GPUs. A work-group makes a whole sweep, two hops behind the one before.
 //
 // The sweeps are handed out in order, by a counter. So a group only ever waits for one that is already running, and it
 // does not matter how many run at once.
