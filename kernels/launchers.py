@@ -6,6 +6,7 @@ from functools import cached_property
 from blasgraph.kernels.arithmetic import Multiplier
 from blasgraph.kernels.build.launch import Report
 from blasgraph.kernels.build.programs import Compiler
+from blasgraph.kernels.eigen.banding import Banding
 from blasgraph.kernels.eigen.chase import Chase
 from blasgraph.kernels.eigen.secular import Secular
 from blasgraph.kernels.eigen.unchase import unchaser
@@ -57,7 +58,8 @@ class Kernels:
         swaps = Swaps(compiler, recipe.items)
         self.swap, self.getrf = swaps.swap, LU(Leaves(compiler, recipe), swaps, self._short_sums).getrf
         self.potrf = Cholesky(compiler, self.footprint, self._short_sums.update, triangular).potrf
-        self.geqrt = Householder(compiler, self.footprint, products, elementwise).geqrt
+        householder = Householder(compiler, self.footprint, products, elementwise)
+        self.geqrt, self.banding = householder.geqrt, Banding(self.footprint, products, householder, elementwise).reduce
         self.chase = Chase(compiler, self.footprint, elementwise).chase
         self.unchase = unchaser(compiler, self.footprint, products, elementwise).unchase
         self.secular = Secular(compiler, recipe.items)

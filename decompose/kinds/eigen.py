@@ -1,5 +1,7 @@
 """The steps of a Hermitian eigenvalue problem that are not products. Their kernels explain the matrices' formats.
 
+BANDING   clears the first columns of a Hermitian matrix, its C, below the band. Each panel of BAND columns keeps its V,
+          and their diagonal block its T. Its other output is as many rows of the band, from row BAND of C on.
 CHASE     takes some columns of a band matrix, its C, to tridiagonal form. Its other outputs are the reflectors, with a
           row for each of those columns, and the two diagonals.
 UNCHASE   multiplies C by those reflectors.
@@ -44,6 +46,14 @@ def _each_tile(step: Step, block: Work, m: float, n: float, k: float) -> list[Ta
     return [Tally(block, m * n)]
 
 
+def _banding_flops(m: int, n: int, k: int) -> int:
+    return 2 * (m**3 - (m - k) ** 3)
+
+
+def _thin_matrices(m: int, n: int, k: int) -> int:
+    return 4 * BAND * m
+
+
 def _chase_flops(m: int, n: int, k: int) -> int:
     return 6 * BAND * k * (2 * m - k)
 
@@ -57,10 +67,12 @@ def _bricks_and_a_copy(m: int, n: int, k: int) -> int:
     return (2 * BAND) ** 2 * math.ceil(m / BAND) * math.ceil(k / BAND) + m * n
 
 
-# Counted, not fitted: the chase takes two launches for each sweep, and a GPU's launches set its time.
+_BANDING_COST = Cost(_banding_flops, share_of_rate=(0.6, 0.6), scratch=_thin_matrices)
+# Each sweep waits for two hops of the one before, which sets the chase's time on a GPU.
 _CHASE_COST = Cost(_chase_flops, share_of_rate=(0.005, 0.1))
 _UNCHASE_COST = Cost(_unchase_flops, share_of_rate=(0.6, 0.6), scratch=_bricks_and_a_copy)
 
+BANDING = Kind("banding", "banded({c_in})", _uncut, Whole(), _one_step, _BANDING_COST)
 CHASE = Kind("chase", "chase({c_in})", _uncut, Whole(), _one_step, _CHASE_COST)
 UNCHASE = Kind("unchase", "{c_in} reflected by {0}", _split_stripes, Sweeps(), _each_tile, _UNCHASE_COST)
 SECULAR = Kind("secular", "roots({0})", _uncut, Whole(), _one_step, Cost(seconds_per_row=2e-7))

@@ -35,6 +35,7 @@ class Bundles:
         """Multiplies `c` by the product of the reflectors."""
         if c.rows == 1:
             return []
+        assert c.col_stride == 1
         (forming, applying), changed = self._kernels(width), c.window(1, 0, c.rows - 1, c.cols)
         grid = ceil_div(changed.rows, width), ceil_div(reflectors.rows, width) * width // _SWEEPS_IN_A_BUNDLE
         groups = ceil_div(c.cols * self._footprint.parts, _WARPS * _REALS_IN_A_STRIP)

@@ -43,17 +43,17 @@ class Householder:
 
         yield from self._factor(v1, r11, t11, scratch, places)
         # A2 -= V1 T11ᴴ V1ᴴ A2, whose top is R12
-        yield from self._inner_products(v1, a2, w, scratch)
+        yield from self.inner_products(v1, a2, w, scratch)
         yield from multiply(1, _adjoint(t11), w, 0, x, for_short_sums)
         yield from multiply(-1, v1, x, 1, a2, for_short_sums)
         yield from self._scale(1, v12, 0, r12) + self._scale(0, None, 0, v12)
         yield from self._factor(v22, r22, t22, scratch, places)
         # T12 = -T11 V1ᴴ V2 T22
-        yield from self._inner_products(v21, v22, w, scratch)
+        yield from self.inner_products(v21, v22, w, scratch)
         yield from multiply(1, t11, w, 0, x, for_short_sums)
         yield from multiply(-1, x, t22, 0, t12, for_short_sums)
 
-    def _inner_products(self, a: Block, b: Block, c: Block, scratch: Memory) -> Iterator[Launch]:
+    def inner_products(self, a: Block, b: Block, c: Block, scratch: Memory) -> Iterator[Launch]:
         """c = aᴴ b, in runs of rows."""
         run, done = self._shapes.run(c.rows, c.cols, a.rows), 0
 

@@ -107,16 +107,20 @@ class HouseholderShapes(NamedTuple):
     def scratch_bytes(self, rows: int, cols: int) -> int:
         return self.working_bytes(rows, cols) + 2 * self.small_bytes(cols)
 
+    def inner_product_bytes(self, m: int, n: int, terms: int) -> Iterator[int]:
+        """Of each launch of a sum over rows."""
+        run = self.run(m, n, terms)
+        if self.has_layers(m):
+            yield terms // run * m * n * self.footprint.itemsize
+        yield from (self._bytes_of(m, n, length) for length in (run, terms % run) if length)
+
     def _product_bytes(self, rows: int, cols: int) -> Iterator[int]:
         """Of each product that gets scratch memory."""
         if cols <= self.leaf:
             return
         left, right = self.cut(cols), cols - self.cut(cols)
         for terms in rows, rows - left:
-            run = self.run(left, right, terms)
-            if self.has_layers(left):
-                yield terms // run * left * right * self.footprint.itemsize
-            yield from (self._bytes_of(left, right, length) for length in (run, terms % run) if length)
+            yield from self.inner_product_bytes(left, right, terms)
         if self.is_solo:
             yield from (self._bytes_of(m, right, k) for m, k in ((rows, left), (left, left), (left, right)))
         yield from self._product_bytes(rows, left)

@@ -15,6 +15,7 @@ _KINDS = {
     "potrf": "#ee8a8a",
     "geqrt": "#e58fc8",
     "getrf": "#e07070",
+    "banding": "#e5a38f",
     "chase": "#d98fe5",
     "unchase": "#8fa3e5",
     "swap": "#c9d98a",

@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg
 
 import blasgraph as bg
-from blasgraph.linalg.eigen import sweeps, tridiagonal
+from blasgraph.linalg.eigen import band, sweeps, tridiagonal
 from blasgraph.linalg.eigen.orthogonality import orthonormal
 from tests.support import rig, spectra
 from tests.support.spectra import HARD, errors, random
@@ -134,10 +134,13 @@ def test_a_matrix_that_does_not_fit():
 
 
 @pytest.mark.usefixtures("jittery")
-def test_three_devices_share_the_large_steps():
+def test_three_devices_share_the_large_steps(monkeypatch):
+    monkeypatch.setattr(band, "_COLUMNS_IN_A_JOB", 128)
+    monkeypatch.setattr(band, "_FEWEST_SHARED_ROWS", 200)
     a = random(200)
     with rig.scheduler(3, tile=48) as scheduler, scheduler.record() as recording:
         check(a, *bg.linalg.eigh(a))
     nodes, spans = recording.trace.plan.graph.nodes, [span for span in recording.trace.spans if span.is_step]
+    assert {"geqrt", "banding"} <= {kind for _, kind in nodes(data="kind")}
     for kind in "gemm", "merge", "unchase":
         assert len({span.device for span in spans if nodes[int(span.node)]["kind"] == kind}) > 1

@@ -2,12 +2,19 @@
 
 from blasgraph.decompose import equations
 from blasgraph.decompose.equations import Equations
-from blasgraph.decompose.kinds.eigen import BAND, CHASE, MERGE, SECULAR, UNCHASE
+from blasgraph.decompose.kinds.eigen import BAND, BANDING, CHASE, MERGE, SECULAR, UNCHASE
 from blasgraph.decompose.stacks import Stack
 from blasgraph.decompose.step import Step
 from blasgraph.frontend.operations.signatures import Arguments
 
 _ROOT_COLUMNS = 6
+
+
+def banded(call: Arguments) -> Equations:
+    """It changes the matrix in `out`, and writes its argument."""
+    assert call.out
+    a = call.result(call.out.shape)
+    return (Step(BANDING, (), a, a, other_outputs=(call.matrix("band"),)),)
 
 
 def chased(call: Arguments) -> Equations:

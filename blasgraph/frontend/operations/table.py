@@ -168,6 +168,7 @@ _ROWS = (
     Operation("cho_solve", ("factor", "b"), _cholesky_solve),
     Operation("geqrt", ("a", "r", "t"), _reflectors),
     Operation("inner_products", _AB, _inner_products),
+    Operation("banding", ("band",), eigen.banded),
     Operation("chase", ("reflectors", "tridiagonal"), eigen.chased),
     Operation("unchase", ("reflectors", "b"), eigen.unchased),
     Operation("secular", ("poles",), eigen.roots),

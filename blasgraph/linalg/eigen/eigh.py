@@ -1,5 +1,6 @@
 """`eigh` and `eigvalsh`."""
 
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from blasgraph.frontend.matrix.matrix import Matrix
 from blasgraph.frontend.matrix.op import Op, as_op
 from blasgraph.frontend.operands.shapes import square_side
 from blasgraph.frontend.session.scheduler import Scheduler
+from blasgraph.linalg.common.jobs import run_in_turn
 from blasgraph.linalg.common.operands import delivered, resident, scheduler_and_precision
 from blasgraph.linalg.common.ops import copied, diagonal_added, filled
 from blasgraph.linalg.common.scaling import normalised, unscaled_values
@@ -55,17 +57,16 @@ def resident_eigh(a: Any, uplo: str = "L", dtype: DType | None = None, *, with_v
 
     work, exponent = normalised(scheduler, _lower_triangle(scheduler, source, dtype, is_lower=uplo[0] in "Ll"))
     work = band.padded(scheduler, work)
-    banded, panels = band.to_band(scheduler, work, source.shape[0], keeps_panels=with_vectors)
-    work.free()
+    banded, reflectors = band.to_band(scheduler, work, source.shape[0])
     diagonals, blocks = sweeps.to_tridiagonal(scheduler, banded, keeps_sweeps=with_vectors)
     values, vectors = tridiagonal.solve(scheduler, diagonals, with_vectors=with_vectors)
     eigenvalues = unscaled_values(scheduler, values, exponent, dtype)
     if vectors is None:
         return [eigenvalues]
     vectors = resident(scheduler, vectors, dtype)
-    sweeps.transform_back(scheduler, vectors, blocks)
-    band.transform_back(scheduler, vectors, panels)
-    del blocks, panels
+    jobs = sweeps.transforming_back(vectors, blocks), band.transforming_back(scheduler, vectors, reflectors)
+    run_in_turn(scheduler, chain(*jobs))
+    work.free()
     return [eigenvalues, orthonormal(scheduler, vectors)]
 
 

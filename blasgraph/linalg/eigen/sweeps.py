@@ -1,6 +1,6 @@
 """Takes a band to tridiagonal form by chasing bulges, and eigenvectors back. The band fits in a device's cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from blasgraph.decompose.kinds.eigen import BAND
 from blasgraph.frontend.matrix.matrix import Matrix
-from blasgraph.frontend.matrix.op import make_op
+from blasgraph.frontend.matrix.op import Op, make_op
 from blasgraph.frontend.session.scheduler import Scheduler
 from blasgraph.linalg.common.blocks import block_bytes
-from blasgraph.linalg.common.jobs import run_in_turn
 
 _MOST_SWEEPS = 2048
 """In one step. Each step must fill the chase's pipeline anew, but its reflectors must fit on a device."""
@@ -31,7 +30,9 @@ def to_tridiagonal(scheduler: Scheduler, band: Matrix, *, keeps_sweeps: bool) ->
     return diagonals.real, kept
 
 
-def transform_back(scheduler: Scheduler, vectors: Matrix, blocks: Sequence[Matrix]) -> None:
-    """Turns the tridiagonal matrix's eigenvectors into those of the band, in place."""
-    pairs = ((sweeps, vectors[-sweeps.shape[1] :]) for sweeps in reversed(blocks))
-    run_in_turn(scheduler, ([make_op("unchase", (sweeps, rows), rows)] for sweeps, rows in pairs))
+def transforming_back(vectors: Matrix, blocks: list[Matrix]) -> Iterator[list[Op]]:
+    """The jobs that turn the tridiagonal matrix's eigenvectors into the band's, in place. They use up `blocks`."""
+    while blocks:
+        sweeps = blocks.pop()
+        rows = vectors[-sweeps.shape[1] :]
+        yield [make_op("unchase", (sweeps, rows), rows)]

@@ -17,6 +17,7 @@ INLINE uint own_lane(void) { return (uint)get_local_id(0) % 32; }
 #define STRIP (16 / PARTS)  // columns
 #define BLOCK (BAND / 8)    // pieces
 #define EACH(i, count) UNROLL_ON_GPU for (int i = 0; i < (count); i++)
+#define IS_INSIDE(down, across) ((down) < c.rows - row && col + (across) < c.cols)
 
 // Lane 4 g + t has rows 2 t and 2 t + 1 of a piece, as x and y. `upper` is of the strip's column g, and `lower` of
 // column g + 8. If they are complex, those two are the real and the imaginary part of column g instead.
@@ -24,41 +25,46 @@ typedef struct {
     double2 upper, lower;
 } Piece;
 
-// The same, in the precision of C.
-typedef struct {
-    number at[2][2 / PARTS];
-} Elements;
-
-#if PARTS == 1
-INLINE Piece as_piece(Elements x) { return (Piece){{x.at[0][0], x.at[1][0]}, {x.at[0][1], x.at[1][1]}}; }
-INLINE Elements as_elements(Piece x) { return (Elements){{{x.upper.x, x.lower.x}, {x.upper.y, x.lower.y}}}; }
-#else
-INLINE Piece as_piece(Elements x) { return (Piece){{x.at[0][0].x, x.at[1][0].x}, {x.at[0][0].y, x.at[1][0].y}}; }
-INLINE Elements as_elements(Piece x) { return (Elements){{{{x.upper.x, x.lower.x}}, {{x.upper.y, x.lower.y}}}}; }
-#endif
-
-// Zeros beyond the edges. `row` and `col` are the lane's first.
-INLINE void load_block(Elements *block, global const number *data, View c, int row, int col) {
-    global const number *next = data + position(c, row, col);
+// Zeros beyond the edges. `row` and `col` are the lane's first. The elements of a row lie side by side.
+INLINE void load_block(Piece *pieces, global const number *data, View c, int row, int col) {
+    global const number *next = data + c.offset + row * c.row_stride + col;
     EACH(p, BLOCK) {
-        EACH(i, 2) EACH(j, 2 / PARTS) {
-            bool is_inside = 8 * p + i < c.rows - row && col + 8 * j < c.cols;
-            block[p].at[i][j] = is_inside ? next[i * c.row_stride + 8 * j * c.col_stride] : 0;
-        }
+        number x[2][2 / PARTS];
+        EACH(i, 2) EACH(j, 2 / PARTS) x[i][j] = IS_INSIDE(8 * p + i, 8 * j) ? next[i * c.row_stride + 8 * j] : 0;
+#if PARTS == 1
+        pieces[p] = (Piece){{x[0][0], x[1][0]}, {x[0][1], x[1][1]}};
+#else
+        pieces[p] = (Piece){{x[0][0].x, x[1][0].x}, {x[0][0].y, x[1][0].y}};
+#endif
         next += 8 * c.row_stride;
     }
 }
 
 INLINE void store_block(const Piece *pieces, global number *data, View c, int row, int col) {
-    global number *next = data + position(c, row, col);
+    global number *next = data + c.offset + row * c.row_stride + col;
     EACH(p, BLOCK) {
-        Elements x = as_elements(pieces[p]);
-        EACH(i, 2) EACH(j, 2 / PARTS) {
-            bool is_inside = 8 * p + i < c.rows - row && col + 8 * j < c.cols;
-            if (is_inside) next[i * c.row_stride + 8 * j * c.col_stride] = x.at[i][j];
-        }
+        double2 upper = pieces[p].upper, lower = pieces[p].lower;
+#if PARTS == 1
+        number x[2][2] = {{upper.x, lower.x}, {upper.y, lower.y}};
+#else
+        number x[2][1] = {{{upper.x, lower.x}}, {{upper.y, lower.y}}};
+#endif
+        EACH(i, 2) EACH(j, 2 / PARTS) if (IS_INSIDE(8 * p + i, 8 * j)) next[i * c.row_stride + 8 * j] = x[i][j];
         next += 8 * c.row_stride;
     }
+}
+
+// Has the cache fetch a block of the strip, since the registers have no room for it yet.
+INLINE void announce_block(global const number *data, View c, int top, int left) {
+#if !PORTABLE
+    int row = top + own_lane() / 4, col = left + own_lane() % 4 * (STRIP / 4);
+    global const number *next = data + c.offset + row * c.row_stride + col;
+    EACH(p, BLOCK) {
+        __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p prefetch.global.L2 [%0]; }"
+                         : : "l"(next), "r"((int)IS_INSIDE(8 * p, 0)));
+        next += 8 * c.row_stride;
+    }
+#endif
 }
 
 // Adds the product of `left` and one part of a bundle's piece: the terms in x to `even`, and those in y to `odd`.
@@ -114,20 +120,17 @@ INLINE void fetch(local Bundle *stages, global const Bundle *bundles, int next, 
 KERNEL(ITEMS) void apply_bundles(View h, global const Bundle *bundles, global number *data, View c) {
     local Bundle stages[STAGES];
     local Piece shown[PORTABLE ? ITEMS : 1];
-    int warp = get_local_id(0) / 32, col = (get_group_id(0) * (ITEMS / 32) + warp) * STRIP + own_lane() / 4;
+    int warp = get_local_id(0) / 32, left = (get_group_id(0) * (ITEMS / 32) + warp) * STRIP, col = left + own_lane() / 4;
     int count = bundles_before(h, -1), done = 0;
     for (int next = 0; next < STAGES - 1; next++) fetch(stages, bundles, next, count);
 
     for (int layer = layers_of(h) - 1; layer >= 0; layer--) {
         Piece pieces[2 * BLOCK];
-        Elements first[BLOCK], ahead[BLOCK];
         int row = layer * BAND + own_lane() % 4 * 2;
-        load_block(first, data, c, row, col);
-        load_block(ahead, data, c, row + BAND, col);
-        EACH(p, BLOCK) pieces[p] = as_piece(first[p]);
+        load_block(pieces, data, c, row, col);
         _Pragma("unroll 1") for (int block = layer; block < blocks_of(h); block++, row += BAND) {
-            EACH(p, BLOCK) pieces[BLOCK + p] = as_piece(ahead[p]);
-            load_block(ahead, data, c, row + 2 * BAND, col);
+            load_block(pieces + BLOCK, data, c, row + BAND, col);
+            announce_block(data, c, (block + 2) * BAND, left);
             EACH(i, BUNDLES) {
                 WAIT_FOR_ALL_BATCHES_BUT(STAGES - 2);
                 barrier(CLK_LOCAL_MEM_FENCE);

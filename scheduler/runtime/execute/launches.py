@@ -22,6 +22,7 @@ from blasgraph.decompose.view import DType
 from blasgraph.kernels.arithmetic import Multiplier, MultiplierFootprint
 from blasgraph.kernels.build.block import Block, Members
 from blasgraph.kernels.build.launch import BufferParameter, Launch, Report, ScalarParameter
+from blasgraph.kernels.eigen.banding import banding_scratch
 from blasgraph.kernels.eigen.chase import chase_scratch
 from blasgraph.kernels.eigen.unchase import unchase_scratch
 from blasgraph.kernels.factor.householder_shapes import HouseholderShapes
@@ -124,6 +125,12 @@ def _geqrt(kernels: Kernels, step: StepArguments) -> list[Launch]:
     return _old_value(kernels, step) + kernels.geqrt(v, r, t, step.scratch)
 
 
+def _banding(kernels: Kernels, step: StepArguments) -> list[Launch]:
+    assert step.scratch
+    a, band = step.outputs
+    return _old_value(kernels, step) + kernels.banding(a, band, step.scratch)
+
+
 def _chase(kernels: Kernels, step: StepArguments) -> list[Launch]:
     assert step.scratch
     band, reflectors, diagonals = step.outputs
@@ -197,6 +204,7 @@ LAUNCHERS = {
     triangular.LOWER_TRSM: Launcher(_trsm, _trsm_scratch),
     cholesky.POTRF: Launcher(_potrf, lambda footprint, work: footprint.potrf_scratch(work.shape[0])),
     householder.GEQRT: Launcher(_geqrt, _geqrt_scratch),
+    eigen.BANDING: Launcher(_banding, lambda footprint, work: banding_scratch(footprint, *work.shape[1:], eigen.BAND)),
     eigen.CHASE: Launcher(_chase, lambda footprint, work: chase_scratch(work.shape[2])),
     eigen.UNCHASE: Launcher(_unchase, lambda footprint, work: unchase_scratch(footprint, *work.shape, eigen.BAND)),
     eigen.SECULAR: Launcher(_secular),
