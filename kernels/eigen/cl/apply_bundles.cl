@@ -19,6 +19,13 @@ INLINE uint own_lane(void) { return (uint)get_local_id(0) % 32; }
 #define EACH(i, count) UNROLL_ON_GPU for (int i = 0; i < (count); i++)
 #define IS_INSIDE(down, across) ((down) < c.rows - row && col + (across) < c.cols)
 
+// The empty instruction hides the pointer from the compiler, which would otherwise keep one in registers for each row.
+#if PORTABLE
+#define TO_NEXT_PIECE(pointer) pointer += 8 * c.row_stride
+#else
+#define TO_NEXT_PIECE(pointer) __asm__ volatile("" : "=l"(pointer) : "0"(pointer + 8 * c.row_stride))
+#endif
+
 // Lane 4 g + t has rows 2 t and 2 t + 1 of a piece, as x and y. `upper` is of the strip's column g, and `lower` of
 // column g + 8. If they are complex, those two are the real and the imaginary part of column g instead.
 typedef struct {
@@ -36,7 +43,7 @@ INLINE void load_block(Piece *pieces, global const number *data, View c, int row
 #else
         pieces[p] = (Piece){{x[0][0].x, x[1][0].x}, {x[0][0].y, x[1][0].y}};
 #endif
-        next += 8 * c.row_stride;
+        TO_NEXT_PIECE(next);
     }
 }
 
@@ -50,7 +57,7 @@ INLINE void store_block(const Piece *pieces, global number *data, View c, int ro
         number x[2][1] = {{{upper.x, lower.x}}, {{upper.y, lower.y}}};
 #endif
         EACH(i, 2) EACH(j, 2 / PARTS) if (IS_INSIDE(8 * p + i, 8 * j)) next[i * c.row_stride + 8 * j] = x[i][j];
-        next += 8 * c.row_stride;
+        TO_NEXT_PIECE(next);
     }
 }
 
@@ -62,7 +69,7 @@ INLINE void announce_block(global const number *data, View c, int top, int left)
     EACH(p, BLOCK) {
         __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p prefetch.global.L2 [%0]; }"
                          : : "l"(next), "r"((int)IS_INSIDE(8 * p, 0)));
-        next += 8 * c.row_stride;
+        TO_NEXT_PIECE(next);
     }
 #endif
 }
