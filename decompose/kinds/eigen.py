@@ -5,6 +5,7 @@ BANDING   clears the first columns of a Hermitian matrix, its C, below the band.
 CHASE     takes some columns of a band matrix, its C, to tridiagonal form. Its other outputs are the reflectors, with a
           row for each of those columns, and the two diagonals.
 UNCHASE   multiplies C by those reflectors.
+QL        gives the eigenvectors of small tridiagonal blocks, and their values. Its constant is the rows of a block.
 SECULAR   solves the secular equations of one level of divide and conquer. Its constant is the rows of each merge.
 MERGE     writes out their eigenvectors. Its constants are the first row and column of its C, and the rows of a merge.
 """
@@ -75,5 +76,6 @@ _UNCHASE_COST = Cost(_unchase_flops, share_of_rate=(0.6, 0.6), scratch=_bricks_a
 BANDING = Kind("banding", "banded({c_in})", _uncut, Whole(), _one_step, _BANDING_COST)
 CHASE = Kind("chase", "chase({c_in})", _uncut, Whole(), _one_step, _CHASE_COST)
 UNCHASE = Kind("unchase", "{c_in} reflected by {0}", _split_stripes, Sweeps(), _each_tile, _UNCHASE_COST)
+QL = Kind("ql", "eigenvectors({0})", _uncut, Whole(), _one_step, Cost(seconds_per_column=5e-6))
 SECULAR = Kind("secular", "roots({0})", _uncut, Whole(), _one_step, Cost(seconds_per_row=2e-7))
 MERGE = Kind("merge", "eigenvectors({0}, {1})", _split_merges, Pattern(), _each_tile, Cost())

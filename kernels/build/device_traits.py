@@ -33,8 +33,3 @@ def compute_capability(device: cl.Device) -> tuple[int, int] | None:
 def identity(device: cl.Device) -> str:
     """A name that is equal for devices that can share built kernels and tuned parameters."""
     return " / ".join((device.name, device.platform.name, device.platform.version, device.driver_version))
-
-
-def orders_memory(device: cl.Device, family: str) -> bool:
-    """Whether the work-groups of one launch can hand data to each other. The tensor family imitates that in tests."""
-    return family == "tensor" or (compute_capability(device) or (0, 0)) >= (7, 0)

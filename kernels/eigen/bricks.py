@@ -33,8 +33,6 @@ class Bricks:
 
     def unchase(self, reflectors: Block, c: Block, width: int, scratch: Memory) -> list[Launch]:
         """Multiplies `c` by the product of the reflectors."""
-        if c.rows == 1:
-            return []
         changed = c.window(1, 0, c.rows - 1, c.cols)
         grid = ceil_div(changed.rows, width), ceil_div(reflectors.rows, width)
         start, side = _packing_bytes(self._footprint, c.cols, width) // self._footprint.itemsize, 2 * width

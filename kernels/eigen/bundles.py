@@ -23,7 +23,7 @@ _REAL_STAGES = 4
 def bundles_scratch(footprint: Footprint, rows: int, sweeps: int, width: int) -> int:
     """In bytes. bundles.cl lays it out."""
     bricks = ceil_div(rows - 1, width) * ceil_div(sweeps, width)
-    return max(1, bricks) * 2 * width * (width + _SWEEPS_IN_A_BUNDLE) * footprint.parts * footprint.packed_itemsize
+    return bricks * 2 * width * (width + _SWEEPS_IN_A_BUNDLE) * footprint.parts * footprint.packed_itemsize
 
 
 class Bundles:
@@ -33,8 +33,6 @@ class Bundles:
 
     def unchase(self, reflectors: Block, c: Block, width: int, scratch: Memory) -> list[Launch]:
         """Multiplies `c` by the product of the reflectors."""
-        if c.rows == 1:
-            return []
         assert c.col_stride == 1
         (forming, applying), changed = self._kernels(width), c.window(1, 0, c.rows - 1, c.cols)
         grid = ceil_div(changed.rows, width), ceil_div(reflectors.rows, width) * width // _SWEEPS_IN_A_BUNDLE

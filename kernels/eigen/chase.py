@@ -3,11 +3,12 @@
 from functools import cache
 
 from blasgraph.kernels.build.block import Block
-from blasgraph.kernels.build.device_traits import compute_capability, orders_memory
+from blasgraph.kernels.build.device_traits import compute_capability
 from blasgraph.kernels.build.integers import ceil_div
 from blasgraph.kernels.build.launch import Launch, Memory
 from blasgraph.kernels.build.programs import Compiler, Kernel
 from blasgraph.kernels.elementwise.scaling import Elementwise
+from blasgraph.kernels.factor.meetings import groups_can_meet
 from blasgraph.kernels.products.footprint import Footprint
 
 _WIDEST_SQUARE = 16  # of work-items
@@ -28,7 +29,7 @@ class Chase:
     def __init__(self, compiler: Compiler, footprint: Footprint, elementwise: Elementwise) -> None:
         self._compiler, self._footprint, self._items = compiler, footprint, footprint.recipe.items
         self._scale, self._kernel = elementwise.scale, cache(self._kernel_for)
-        self._may_wait = orders_memory(compiler.device, footprint.recipe.family)
+        self._may_wait = groups_can_meet(compiler.device, footprint.recipe)
 
     def chase(self, band: Block, reflectors: Block, tridiagonal: Block, scratch: Memory) -> list[Launch]:
         """Makes a sweep for each row of `reflectors`. chase.cl explains the three matrices."""

@@ -1,4 +1,6 @@
-"""The launchers of the merges in divide and conquer."""
+"""The launchers of divide and conquer: its smallest blocks, and its merges."""
+
+from functools import cache
 
 from blasgraph.kernels.build.block import Block
 from blasgraph.kernels.build.integers import ceil_div
@@ -17,6 +19,12 @@ class Secular:
         self._passes = [compiler.kernel("secular.cl", name, few, {"ITEMS": few}) for name in passes]
         defines = {"ITEMS": items, "GROUP_ROWS": _GROUP_ROWS}
         self._vectors = compiler.kernel("merge_vectors.cl", "merge_vectors", items, defines)
+        self._ql = cache(lambda width: compiler.kernel("ql.cl", "solve_blocks", 1, {"ITEMS": 1, "WIDTH": width}))
+
+    def blocks(self, diagonals: Block, c: Block, spectra: Block, width: int) -> list[Launch]:
+        """Solves each block of `width` rows by itself. ql.cl explains the three matrices."""
+        operands = tuple(each for block in (diagonals, c, spectra) for each in (block.buffer, block.argument()))
+        return [Launch(self._ql(width), (ceil_div(c.rows, width), 1), operands)]
 
     def solve(self, poles: Block, roots: Block, width: int) -> list[Launch]:
         """Fills the table of roots, for merges of `width` rows each."""

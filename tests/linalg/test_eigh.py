@@ -20,7 +20,7 @@ def check(a, values, vectors):
 
 
 @pytest.mark.usefixtures("scheduler", "poisoned")
-@pytest.mark.parametrize("n", [1, 2, 3, 64, 65, 66, 129, 200])
+@pytest.mark.parametrize("n", [1, 2, 17, 64, 65, 66, 129, 200])
 def test_sizes_around_the_bands_width(n):
     a = random(n)
     result = bg.linalg.eigh(a)
@@ -93,7 +93,7 @@ def test_a_root_that_is_not_found_is_an_error(scheduler, monkeypatch):
     poles = tridiagonal.Merges.poles
     monkeypatch.setattr(tridiagonal.Merges, "poles", lambda self: poles(self) * [1, np.nan, 1, 1, 1])
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
-        bg.linalg.eigvalsh(random(3))
+        bg.linalg.eigvalsh(random(20))
 
 
 def test_vectors_are_mended_only_if_they_are_a_little_off(scheduler):

@@ -2,7 +2,7 @@
 
 from blasgraph.decompose import equations
 from blasgraph.decompose.equations import Equations
-from blasgraph.decompose.kinds.eigen import BAND, BANDING, CHASE, MERGE, SECULAR, UNCHASE
+from blasgraph.decompose.kinds.eigen import BAND, BANDING, CHASE, MERGE, QL, SECULAR, UNCHASE
 from blasgraph.decompose.stacks import Stack
 from blasgraph.decompose.step import Step
 from blasgraph.frontend.operations.signatures import Arguments
@@ -27,6 +27,13 @@ def chased(call: Arguments) -> Equations:
 def unchased(call: Arguments) -> Equations:
     b = call.matrix("b")
     return (Step(UNCHASE, (call.matrix("reflectors"),), b, call.result(b.shape)),)
+
+
+def block_vectors(call: Arguments, width: int) -> Equations:
+    """It also writes its argument `spectra`."""
+    diagonals, spectra = call.matrix("diagonals"), call.matrix("spectra")
+    n = diagonals.shape[0]
+    return (Step(QL, (diagonals,), None, call.result((n, min(n, width))), constants=(width,), other_outputs=(spectra,)),)
 
 
 def roots(call: Arguments, width: int) -> Equations:

@@ -171,6 +171,7 @@ _ROWS = (
     Operation("banding", ("band",), eigen.banded),
     Operation("chase", ("reflectors", "tridiagonal"), eigen.chased),
     Operation("unchase", ("reflectors", "b"), eigen.unchased),
+    Operation("ql", ("diagonals", "spectra"), eigen.block_vectors),
     Operation("secular", ("poles",), eigen.roots),
     Operation("merge_vectors", ("rows", "cols"), eigen.merge_vectors),
     Operation("block_products", _AB, eigen.block_products),

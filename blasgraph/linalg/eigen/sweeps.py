@@ -25,7 +25,7 @@ def to_tridiagonal(scheduler: Scheduler, band: Matrix, *, keeps_sweeps: bool) ->
     for first in range(0, n, count):
         sweeps = scheduler.zeros((min(count, n - first), n - first), band.dtype)
         scheduler.run(make_op("chase", (sweeps, diagonals[first : first + count]), band[first:]))
-        if keeps_sweeps:
+        if keeps_sweeps and first < n - 1:  # the last sweep has no reflector
             kept.append(sweeps)
     return diagonals.real, kept
 

@@ -142,6 +142,11 @@ def _unchase(kernels: Kernels, step: StepArguments) -> list[Launch]:
     return _old_value(kernels, step) + kernels.unchase(step.inputs[0], step.c, eigen.BAND, step.scratch)
 
 
+def _ql(kernels: Kernels, step: StepArguments) -> list[Launch]:
+    vectors, spectra = step.outputs
+    return kernels.secular.blocks(step.inputs[0], vectors, spectra, *cast(list[int], step.constants))
+
+
 def _secular(kernels: Kernels, step: StepArguments) -> list[Launch]:
     return kernels.secular.solve(step.inputs[0], step.c, *cast(list[int], step.constants))
 
@@ -207,6 +212,7 @@ LAUNCHERS = {
     eigen.BANDING: Launcher(_banding, lambda footprint, work: banding_scratch(footprint, *work.shape[1:], eigen.BAND)),
     eigen.CHASE: Launcher(_chase, lambda footprint, work: chase_scratch(work.shape[2])),
     eigen.UNCHASE: Launcher(_unchase, lambda footprint, work: unchase_scratch(footprint, *work.shape, eigen.BAND)),
+    eigen.QL: Launcher(_ql),
     eigen.SECULAR: Launcher(_secular),
     eigen.MERGE: Launcher(_merge),
     pointwise.SCALE: Launcher(_scale),
