@@ -30,6 +30,21 @@ def check_bulges(rig, n, width):
     assert abs(q @ t @ q.conj().T - a).max() <= bound * np.linalg.norm(a, 2)
 
 
+def check_blocks(rig, diagonals, width):
+    n, (d, e) = len(diagonals), diagonals.astype(rig.dtype).astype(float).T
+    vectors, spectra = (rig.output(np.full((n, cols), np.nan)) for cols in (width, 3))
+    rig.run(rig.kernels.secular.blocks(rig.input(diagonals).block, vectors.block, spectra.block, width))
+    vectors, spectra = rig.result(vectors), rig.result(spectra)
+    for top in range(0, n, width):
+        rows = slice(top, top + width)
+        t = np.diag(d[rows]) + np.diag(e[rows][:-1], 1) + np.diag(e[rows][:-1], -1)
+        q, values = vectors[rows, : len(t)], spectra[rows, 0]
+        assert (np.diff(values) >= 0).all()
+        assert np.array_equal(spectra[rows, 1:].T, q[[0, -1]])
+        assert abs(q.T @ q - np.eye(len(t))).max() <= 2 * width * rig.epsilon
+        assert abs(t @ q - q * values).max() <= 2 * width * rig.epsilon * abs(t).max()
+
+
 def check_merge(rig, n):
     """Two blocks that are diagonal in their own bases, with equal eigenvalues and with some z of zero."""
     half, random = (n + 1) // 2, np.random.default_rng(0)
@@ -54,3 +69,13 @@ def test_bulges_are_chased_and_their_reflectors_applied(rig, n):
 @pytest.mark.parametrize("rig", [["direct-in-groups", "float64"]], indirect=True, ids="-".join)
 def test_a_merge(rig):
     check_merge(rig, 301)
+
+
+@pytest.mark.parametrize(
+    "rig", [["direct-in-groups", each] for each in ("float32", "float64")], indirect=True, ids="-".join
+)
+def test_ql_converges_on_clustered_and_graded_blocks(rig):
+    random, shape = np.random.default_rng(0), (100 * 16, 2)
+    noise, graded = random.standard_normal(shape), 10.0 ** random.uniform(-20, 0, shape)
+    clustered = [1, 0] + noise * rig.epsilon
+    check_blocks(rig, np.vstack([noise, clustered, noise * graded, graded * [0, 1], noise.round(), noise[:5]]), 16)

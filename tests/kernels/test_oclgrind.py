@@ -20,7 +20,7 @@ from tests.kernels.factor.test_householder import check_panel
 from tests.kernels.factor.test_lu import check_getrf
 from tests.kernels.products.test_products import check_product
 from tests.kernels.rig import ResidueRig, Rig
-from tests.kernels.test_eigen import check_bulges, check_merge
+from tests.kernels.test_eigen import check_blocks, check_bulges, check_merge
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
@@ -76,6 +76,7 @@ def exercise(rig: Rig) -> None:
         check_getrf(rig, 19, 20, "F")
         check_bulges(rig, 20, 4)  # on a GPU, a launch for each wave
         if rig.dtype.kind == "f":
+            check_blocks(rig, rig.values(6, 2), 4)
             check_merge(rig, 12)
     queue.finish()
 

@@ -239,7 +239,7 @@ def test_lstsq_reads_a_file_once_in_flat_memory(tmp_path, monkeypatch):
     with h5py.File(tmp_path / "a.h5", "w") as file, rig.scheduler() as scheduler, scheduler.record() as recording:
         found = bg.linalg.lstsq(file.create_dataset("a", data=a), file.create_dataset("b", data=b))
     check_lstsq(a, b, found)
-    assert max(max(step["shape"]) for step in steps_of(recording)) == 200
+    assert max(np.prod(sorted(step["shape"])[-2:]) for step in steps_of(recording)) == 200 * 12
     assert a.nbytes + b.nbytes <= recording.trace.bytes_uploaded < 1.3 * a.nbytes
 
 

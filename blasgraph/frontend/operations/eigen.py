@@ -33,7 +33,9 @@ def block_vectors(call: Arguments, width: int) -> Equations:
     """It also writes its argument `spectra`."""
     diagonals, spectra = call.matrix("diagonals"), call.matrix("spectra")
     n = diagonals.shape[0]
-    return (Step(QL, (diagonals,), None, call.result((n, min(n, width))), constants=(width,), other_outputs=(spectra,)),)
+    return (
+        Step(QL, (diagonals,), None, call.result((n, min(n, width))), constants=(width,), other_outputs=(spectra,)),
+    )
 
 
 def roots(call: Arguments, width: int) -> Equations:

@@ -36,9 +36,9 @@ class Reflectors(NamedTuple):
 
 
 def padded(scheduler: Scheduler, lower: Matrix) -> Matrix:
-    """The Hermitian matrix with this lower triangle, and zeros up to a multiple of BAND rows."""
+    """The Hermitian matrix with this lower triangle, and zeros up to a multiple of BAND rows unless it has fewer."""
     n, mirror = len(lower), math.tril(lazy.array(lower), -1).T.conj()
-    a = scheduler.zeros((n + -n % BAND,) * 2, lower.dtype)
+    a = scheduler.zeros((n + -n % min(n, BAND),) * 2, lower.dtype)
     scheduler.run([filled(a), copied(mirror + lower, a[:n, :n])])
     return a
 
@@ -85,7 +85,7 @@ def _stir(scheduler: Scheduler, a: Matrix) -> Panel | None:
 def _reduction(scheduler: Scheduler, a: Matrix, band: Matrix) -> Iterator[list[Op]]:
     """Its jobs. Each product is an op only while the rest is too large for one device, since ops take long to plan."""
     spare = scheduler.zeros((len(a), 3 * BAND), a.dtype)
-    yield [filled(band), copied(a[:BAND, :BAND], band[:BAND, 2 * BAND :])]
+    yield [filled(band), copied(a[:BAND, :BAND], band[:BAND, 2 * BAND :][:, : len(a)])]
     for first in range(0, len(a) - BAND, _COLUMNS_IN_A_JOB):
         rest, rows = a[first:, first:], band[first + BAND : first + BAND + _COLUMNS_IN_A_JOB]
         is_shared = len(scheduler.devices) > 1 and len(rest) >= _FEWEST_SHARED_ROWS

@@ -1,5 +1,5 @@
 // The eigenvalues and eigenvectors of many real tridiagonal blocks of WIDTH rows, by QL with Wilkinson's shift.
-// A work-item takes a block. The matrix must be scaled so that its largest element is about 1.
+// A work-item takes a block. It scales that to about 1, so that the bulge of a step does not underflow.
 
 #include "view.cl"
 
@@ -8,8 +8,8 @@
 // One step on the rows from `first` to `last`. `e[i]` couples rows i and i + 1, and each row of `z` is a vector.
 INLINE void shifted_step(real *d, real *e, real z[WIDTH][WIDTH], int first, int last) {
     real ratio = (d[first + 1] - d[first]) / (2 * e[first]);
-    real shift = d[first] - e[first] / (ratio + copysign(hypot(ratio, (real)1), ratio));
-    real kept = d[last] - shift, sine = 1, cosine = 1, change = 0;
+    real below_first = e[first] / (ratio + copysign(hypot(ratio, (real)1), ratio));  // where the shift lies
+    real kept = (d[last] - d[first]) + below_first, sine = 1, cosine = 1, change = 0;
     for (int i = last - 1; i >= first; i--) {
         real bulge = sine * e[i], coupling = cosine * e[i], length = hypot(bulge, kept);
         sine = length > 0 ? bulge / length : 0;
@@ -44,7 +44,12 @@ KERNEL(1) void solve_blocks(global const real *data_t, View t, global real *data
         for (int j = 0; j < WIDTH; j++) z[i][j] = i == j;
     }
 
-    real negligible = largest * (REAL_EPSILON / 4) + REAL_MIN / REAL_EPSILON;
+    int exponent;
+    real negligible = frexp(largest, &exponent) * (REAL_EPSILON / 2);
+    for (int i = 0; i < size; i++) {
+        d[i] = ldexp(d[i], -exponent);
+        e[i] = ldexp(e[i], -exponent);
+    }
     for (int step = 0; step < MOST_STEPS && first < size; step++) {
         int last = first;
         while (fabs(e[last]) > negligible) last++;
@@ -57,7 +62,7 @@ KERNEL(1) void solve_blocks(global const real *data_t, View t, global real *data
         for (int i = 0; k < size && i < size; i++) rank += d[i] < d[k] || (d[i] == d[k] && i < k);
         for (int i = 0; i < size; i++) data[position(c, top + i, rank)] = k < size ? z[k][i] : 0;
         if (k >= size) continue;
-        data_spectra[position(spectra, top + rank, 0)] = first < size ? NAN : d[k];
+        data_spectra[position(spectra, top + rank, 0)] = first < size ? NAN : ldexp(d[k], exponent);
         data_spectra[position(spectra, top + rank, 1)] = z[k][0];
         data_spectra[position(spectra, top + rank, 2)] = z[k][size - 1];
     }
