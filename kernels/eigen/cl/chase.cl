@@ -14,23 +14,33 @@
 
 #if ITEMS > 1  // registers cannot be indexed
 #define EACH_HELD(h) UNROLL_ON_GPU for (int h = 0; h < HELD; h++)
+#define EACH_IN_TRIANGLE(c, r) EACH_HELD(c) if (c <= r)
 #else
 #define EACH_HELD(h) for (int h = 0; h < HELD; h++)
+#define EACH_IN_TRIANGLE(c, r) for (int c = 0; c <= r; c++)
 #endif
-#define EACH_IN_TRIANGLE(c, r) EACH_HELD(c) if (c <= r)
 #define ACROSS ((int)get_local_id(0) % SIDE)
 #define DOWN ((int)get_local_id(0) / SIDE)
 #define ROW(r) (DOWN + (r) * SIDE)
 #define COL(c) (ACROSS + (c) * SIDE)
+
+// The first work-items own the elements of the vectors. They alone do the sums that everybody would only repeat.
+#define IS_OWNER (get_local_id(0) < BAND)
+#if ITEMS < BAND
 #define EACH_OWN(i) for (int i = get_local_id(0); i < BAND; i += ITEMS)
+#else
+#define EACH_OWN(i) for (int i = get_local_id(0); i < BAND; i = BAND)
+#endif
 
 // Each block of BAND rows holds three blocks of columns, of which the last is on the diagonal.
-// The elements of a row lie side by side.
-INLINE long in_band(View band, int i, int j) { return band.offset + i * band.row_stride + (j - (i / BAND - 2) * BAND); }
+// The elements of a row lie side by side, and (i + BAND, j + BAND) lies straight below (i, j).
+INLINE long in_band(View band, uint i, int j) {
+    return band.offset + i * band.row_stride + (j - (int)(i / BAND - 2) * BAND);
+}
 
 typedef struct {
-    number parts[BAND * (SIDE + 1)], x[BAND], y[BAND], v[BAND], z[BAND];
-    real terms[BAND];
+    number parts[BAND * (SIDE + 1)], x[BAND], y[BAND], v[BAND], z[BAND], tau;
+    real terms[BAND], beta;
 } Shared;
 
 // SIDE work-items each have a part of each element of a product with a vector.
@@ -40,6 +50,24 @@ INLINE number total_of(local const Shared *shared, int element) {
     number totals[2] = {0, 0};
     UNROLL for (int part = 0; part < SIDE; part++) totals[part % 2] += PART(element, part);
     return totals[0] + totals[1];
+}
+
+// Copies the elements of a vector that meet the work-item's rows or columns.
+INLINE void hold(number *held, local const number *vector, int first) {
+    EACH_HELD(h) held[h] = vector[first + h * SIDE];
+}
+
+// Of the first `count` elements. A CPU holds many, and sums them in the lanes of a vector.
+#define LANES (HELD < 16 ? 1 : 8)
+INLINE number row_times(const number *row, const number *vector, int count) {
+    number sums[LANES], sum = 0;
+    UNROLL for (int k = 0; k < LANES; k++) sums[k] = 0;
+    for (int c = 0; c + LANES <= count; c += LANES) {
+        UNROLL for (int k = 0; k < LANES; k++) sums[k] = add_product(sums[k], row[c + k], vector[c + k]);
+    }
+    for (int c = count - count % LANES; c < count; c++) sum = add_product(sum, row[c], vector[c]);
+    UNROLL for (int k = 0; k < LANES; k++) sum += sums[k];
+    return sum;
 }
 
 // Four sums round less than one, and do not wait for each other.
@@ -78,6 +106,8 @@ INLINE int hops_of(View band, int s) { return max(1, ceil_div(band.rows - s - 1,
 INLINE void make_hop(CHASE_PARAMETERS, int s, int hop, local Shared *shared) {
     local number *x = shared->x, *y = shared->y, *v = shared->v, *z = shared->z;
     int top = s + 1 + hop * BAND, rows = band.rows - top, left = hop ? top - BAND : s, cols = hop ? BAND : 1;
+    global number *moved = data + hop * BAND * band.row_stride, *in_d[HELD];
+    EACH_HELD(r) in_d[r] = moved + in_band(band, s + 1 + ROW(r), s + 1 + ACROSS);
 
     // B lies beside the diagonal, and has yet to meet the last hop's reflector u. D is a lower triangle.
     number b[HELD][HELD], d[HELD][HELD], u[HELD], sums[HELD];
@@ -85,18 +115,15 @@ INLINE void make_hop(CHASE_PARAMETERS, int s, int hop, local Shared *shared) {
     EACH_HELD(c) u[c] = hop && COL(c) ? data_h[position(h, s, left + COL(c))] : from_real(COL(c) == 0);
     EACH_HELD(r) {
         int i = ROW(r);
-        long beside = in_band(band, top + i, left + ACROSS), below = beside + (top - left);
-        EACH_HELD(c) b[r][c] = i < rows && COL(c) < cols ? data[beside + c * SIDE] : 0;
-        EACH_IN_TRIANGLE(c, r) d[r][c] = i < rows && COL(c) <= i ? data[below + c * SIDE] : 0;
+        EACH_HELD(c) b[r][c] = i < rows && COL(c) < cols ? in_d[r][c * SIDE - cols] : 0;
+        EACH_IN_TRIANGLE(c, r) d[r][c] = i < rows && COL(c) <= i ? in_d[r][c * SIDE] : 0;
     }
     bool reports = hop == 0 && get_local_id(0) == 0;
     number diagonal = reports ? data[in_band(band, s, s)] : 0;
 
     // B += y u^H, with y = -tau B u. Its first column x gives the new reflector v.
     EACH_HELD(r) {
-        number sum = 0;
-        EACH_HELD(c) sum = add_product(sum, b[r][c], u[c]);
-        PART(ROW(r), ACROSS) = sum;
+        PART(ROW(r), ACROSS) = row_times(b[r], u, HELD);
         if (ACROSS == 0) x[ROW(r)] = b[r][0];
     }
     AWAIT_GROUP();
@@ -106,58 +133,68 @@ INLINE void make_hop(CHASE_PARAMETERS, int s, int hop, local Shared *shared) {
         shared->terms[i] = i ? real_part(times(x[i], conjugate(x[i]))) : 0;
     }
     AWAIT_GROUP();
-    Reflector next = reflector_of(x[0], sum_of(shared->terms));
-    EACH_OWN(i) {
-        v[i] = i ? times(x[i], next.inverse) : from_real(1);
-        if (i < rows) data_h[position(h, s, top + i)] = i ? v[i] : next.tau;
-    }
-    if (reports) {
-        data_t[position(t, s, 0)] = diagonal;
-        data_t[position(t, s, 1)] = from_real(next.beta);
+    if (IS_OWNER) {
+        Reflector next = reflector_of(x[0], sum_of(shared->terms));
+        EACH_OWN(i) v[i] = i ? times(x[i], next.inverse) : from_real(1);
+        if (get_local_id(0) == 0) {
+            shared->tau = next.tau;
+            shared->beta = next.beta;
+        }
     }
     EACH_HELD(r) EACH_HELD(c) b[r][c] = add_product(b[r][c], y[ROW(r)], conjugate(u[c]));
     AWAIT_GROUP();
 
-    // z = v^H B
+    number tau = shared->tau, beta = from_real(shared->beta);
+    EACH_OWN(i) if (i < rows) data_h[position(h, s, top + i)] = i ? v[i] : tau;
+    if (reports) {
+        data_t[position(t, s, 0)] = diagonal;
+        data_t[position(t, s, 1)] = beta;
+    }
+
+    // B -= conj(tau) v z, with z = v^H B.
+    number v_down[HELD], v_across[HELD], across[HELD];
+    hold(v_down, v, DOWN);
     EACH_HELD(c) sums[c] = 0;
-    EACH_HELD(r) EACH_HELD(c) sums[c] = add_product(sums[c], conjugate(v[ROW(r)]), b[r][c]);
+    EACH_HELD(r) EACH_HELD(c) sums[c] = add_product(sums[c], conjugate(v_down[r]), b[r][c]);
     EACH_HELD(c) PART(COL(c), DOWN) = sums[c];
     AWAIT_GROUP();
-    EACH_OWN(j) z[j] = total_of(shared, j);
+    EACH_OWN(j) z[j] = -times(conjugate(tau), total_of(shared, j));
     AWAIT_GROUP();
+    hold(across, z, ACROSS);
+    hold(v_across, v, ACROSS);
+    EACH_HELD(r) EACH_HELD(c) {
+        number element = COL(c) ? add_product(b[r][c], v_down[r], across[c]) : ROW(r) ? 0 : beta;
+        if (ROW(r) < rows && COL(c) < cols) in_d[r][c * SIDE - cols] = element;
+    }
 
     // y = tau D v, from the two triangles.
     EACH_HELD(c) sums[c] = 0;
     EACH_HELD(r) {
-        number sum = 0;
         if (ACROSS == DOWN) d[r][r] = from_real(real_part(d[r][r]));
-        EACH_IN_TRIANGLE(c, r) sum = add_product(sum, d[r][c], v[COL(c)]);
-        EACH_IN_TRIANGLE(c, r) sums[c] = add_product(sums[c], conjugate(d[r][c]), COL(c) < ROW(r) ? v[ROW(r)] : 0);
-        PART(ROW(r), ACROSS) = sum;
+        EACH_IN_TRIANGLE(c, r) sums[c] = add_product(sums[c], conjugate(d[r][c]), COL(c) < ROW(r) ? v_down[r] : 0);
+        PART(ROW(r), ACROSS) = row_times(d[r], v_across, r + 1);
     }
     AWAIT_GROUP();
     EACH_HELD(c) PART(COL(c), DOWN) += sums[c];
     AWAIT_GROUP();
     EACH_OWN(i) {
-        y[i] = times(next.tau, total_of(shared, i));
-        shared->terms[i] = real_part(times(conjugate(times(next.tau, v[i])), y[i]));
+        y[i] = times(tau, total_of(shared, i));
+        shared->terms[i] = real_part(times(conjugate(times(tau, v[i])), y[i]));
     }
     AWAIT_GROUP();
 
-    // B -= conj(tau) v z, and D -= w v^H + v w^H with w = y - conj(tau) (v^H y) v / 2.
-    real shift = sum_of(shared->terms) / 2;
+    // D -= w v^H + v w^H, with w = y - conj(tau) (v^H y) v / 2 in place of y.
+    if (IS_OWNER) {
+        real shift = sum_of(shared->terms) / 2;
+        EACH_OWN(i) y[i] -= shift * v[i];
+    }
+    AWAIT_GROUP();
+    hold(across, y, ACROSS);
     EACH_HELD(r) {
-        int i = ROW(r);
-        number multiple = -times(conjugate(next.tau), v[i]), w = y[i] - shift * v[i];
-        long beside = in_band(band, top + i, left + ACROSS), below = beside + (top - left);
-        EACH_HELD(c) {
-            number element = COL(c) ? add_product(b[r][c], multiple, z[COL(c)]) : from_real(i ? 0 : next.beta);
-            if (i < rows && COL(c) < cols) data[beside + c * SIDE] = element;
-        }
+        number w = y[ROW(r)];
         EACH_IN_TRIANGLE(c, r) {
-            int j = COL(c);
-            number change = add_product(times(w, conjugate(v[j])), v[i], conjugate(y[j] - shift * v[j]));
-            if (i < rows && j <= i) data[below + c * SIDE] = d[r][c] - change;
+            number change = add_product(times(w, conjugate(v_across[c])), v_down[r], conjugate(across[c]));
+            if (ROW(r) < rows && COL(c) <= ROW(r)) in_d[r][c * SIDE] = d[r][c] - change;
         }
     }
     if (ITEMS > 1) barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
