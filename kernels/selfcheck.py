@@ -123,7 +123,7 @@ def check_exact_products(
         PreparedLaunches(launches).enqueue(queue)
         result = np.empty_like(c)
         cl.enqueue_copy(queue, result, cast(cl.Buffer, target.buffer))
-        if not np.array_equal(result, 2 * a @ b.T - 3 * c):
+        if not np.array_equal(result, 2 * np.einsum("ik,jk", a, b) - 3 * c):  # `exec` may stand in for the BLAS
             raise KernelError(f"a product gives a wrong answer on {compiler.device.name}")
 
 

@@ -18,10 +18,11 @@ from blasgraph.linalg.common.blocks import block_bytes
 from blasgraph.linalg.common.jobs import run_in_turn
 from blasgraph.linalg.common.ops import copied, filled, inner_products
 from blasgraph.linalg.common.scaling import sizes_of
-from blasgraph.linalg.orthogonal.reflectors import Panel, factor_panel, joined_t, panel_width
+from blasgraph.linalg.orthogonal.reflectors import Panel, factor_panel, joined_t
 from blasgraph.linalg.orthogonal.stirring import FEW_TERMS, stirred, stirring
 
 _COLUMNS_IN_A_JOB = 1024
+_FEWEST_JOINED, _MOST_JOINED = 256, 1024
 
 _FEWEST_SHARED_ROWS = 20000
 """With fewer, a panel's exchanges take longer than several GPUs save on its products."""
@@ -55,7 +56,7 @@ def to_band(scheduler: Scheduler, a: Matrix, n: int) -> tuple[Matrix, Reflectors
 
 def transforming_back(scheduler: Scheduler, vectors: Matrix, reflectors: Reflectors) -> Iterator[list[Op]]:
     """The jobs that multiply `vectors` by Q in place. Each joins several panels, so that its products are deep."""
-    a, n, width = reflectors.packed, len(vectors), panel_width(len(vectors))
+    a, n, width = reflectors.packed, len(vectors), _joined_width(len(vectors))
     identity = scheduler.eye(min(n, width), a.dtype)
     for first in reversed(range(BAND, n, width)):
         size = min(width, n - first)
@@ -68,6 +69,11 @@ def transforming_back(scheduler: Scheduler, vectors: Matrix, reflectors: Reflect
         ]
     if reflectors.stirring:
         yield [stirred(reflectors.stirring, vectors)]
+
+
+def _joined_width(n: int) -> int:
+    """More columns make for fewer jobs and faster products, but add flops in proportion."""
+    return min(_MOST_JOINED, max(_FEWEST_JOINED, n // 4 // _FEWEST_JOINED * _FEWEST_JOINED))
 
 
 def _stir(scheduler: Scheduler, a: Matrix) -> Panel | None:
