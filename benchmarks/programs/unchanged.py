@@ -51,6 +51,7 @@ def _under_exec(run, name):
         summary = Path(folder, "summary.json")
         found = _child(run, name, launcher=[*PYTHON, "-m", "blasgraph", "exec", f"--summary={summary}", "--"])
         print("calls taken:", {routine: count["taken"] for routine, count in json.loads(summary.read_bytes()).items()})
+    print("they take:", ", ".join(map(duration, found[0])))
     return found
 
 
