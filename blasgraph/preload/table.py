@@ -32,8 +32,9 @@ class Effort(NamedTuple):
     """The time of its further work on a square, over that of a large product with `order` cubed multiply-adds."""
     seconds: float = 0
     """What its many jobs take, however small they are."""
-    planning_per_column: float = 0
+    planning: float = 0
     """For a routine whose plans are too slow to count in every call. They are kept for the next of the same shape."""
+    planning_per_column: float = 0
     with_vectors: float = 1
     """All of the above takes this many times as long if a job asks for vectors."""
     uploads: int = 1
@@ -70,8 +71,9 @@ class Routine(NamedTuple):
 
 _PRODUCT, _SOLVE = Effort(), Effort(1, 0.5e-6)
 _CHOLESKY, _LU, _QR = Effort(1, 1e-6), Effort(1.25, 6e-6), Effort(1.5, 20e-6)
-_EIGEN = Effort(3, 20e-6, cubes=2, seconds=0.015, planning_per_column=100e-6, with_vectors=2)
-_SINGULAR = Effort(2.5, 40e-6, cubes=16, seconds=0.04, planning_per_column=200e-6, with_vectors=1.6)
+# Fitted to first and later calls on an H100, with sides from 512 to 16384.
+_EIGEN = Effort(3, 20e-6, seconds=0.012, planning=0.11, planning_per_column=35e-6, with_vectors=2)
+_SINGULAR = Effort(2.5, 24e-6, cubes=10, seconds=0.025, planning=0.16, planning_per_column=55e-6, with_vectors=1.6)
 _LEAST_SQUARES = _SINGULAR._replace(work=3, uploads=2)
 
 

@@ -50,6 +50,7 @@ def to_band(scheduler: Scheduler, a: Matrix, n: int) -> tuple[Matrix, Reflectors
     Each block of BAND rows of the band holds three blocks of columns, of which the last is on the diagonal.
     """
     reflector, band = _stir(scheduler, a[:n, :n]), scheduler.zeros((len(a), 3 * BAND), a.dtype)
+    scheduler.run([filled(band), copied(a[:BAND, :BAND], band[:BAND, 2 * BAND :][:, : len(a)])])
     run_in_turn(scheduler, _reduction(scheduler, a, band))
     return band[:n], Reflectors(reflector, a[:n, :n])
 
@@ -91,7 +92,6 @@ def _stir(scheduler: Scheduler, a: Matrix) -> Panel | None:
 def _reduction(scheduler: Scheduler, a: Matrix, band: Matrix) -> Iterator[list[Op]]:
     """Its jobs. Each product is an op only while the rest is too large for one device, since ops take long to plan."""
     spare = scheduler.zeros((len(a), 3 * BAND), a.dtype)
-    yield [filled(band), copied(a[:BAND, :BAND], band[:BAND, 2 * BAND :][:, : len(a)])]
     for first in range(0, len(a) - BAND, _COLUMNS_IN_A_JOB):
         rest, rows = a[first:, first:], band[first + BAND : first + BAND + _COLUMNS_IN_A_JOB]
         is_shared = len(scheduler.devices) > 1 and len(rest) >= _FEWEST_SHARED_ROWS

@@ -35,7 +35,7 @@ class Merges:
 
     def __init__(self, blocks: Spectra, subdiagonal: Array, half: int, dtype: DType) -> None:
         n, epsilon = len(blocks.values), float(np.finfo(dtype).eps)
-        self._dtype, self._ranks = dtype, np.arange(n)
+        self._dtype, self._ranks, self._width = dtype, np.arange(n), 2 * half
         self._merge = merge = self._ranks // (2 * half)
         self._starts = starts = self._ranks[:: 2 * half]
         is_lower, (first, last) = self._ranks % (2 * half) >= half, blocks.edges
@@ -47,11 +47,16 @@ class Merges:
         z = np.where(is_lower, np.sign(coupling) * first, last) * np.sqrt(abs(coupling))
         in_run = abs(z) * np.sqrt(2 * abs(coupling)) > epsilon / 2
         d = np.round(np.ldexp(blocks.values, -exponents) * (2 / epsilon)) * (epsilon / 2)
-        self._order = order = np.lexsort((np.where(in_run, d, np.inf), merge))
+        self._order = order = self._sorting(np.where(in_run, d, np.inf))
         self._d, self._z, self._in_run = d[order], np.where(in_run, z, 1)[order], in_run[order]
         self._values = np.where(in_run, np.ldexp(d, exponents), blocks.values)[order]
-        self._edges = np.stack([np.where(is_lower, 0, first), np.where(is_lower, last, 0)])[:, order]
+        self._edges = np.stack([np.where(is_lower, 0, first), np.where(is_lower, last, 0)]).take(order, axis=1)
         self._find_runs()
+
+    def _sorting(self, keys: Array) -> NDArray[np.intp]:
+        """The order that sorts each merge by itself. A stable sort is quick here, since long stretches ascend."""
+        rows = np.append(keys, np.full(-len(keys) % self._width, np.inf)).reshape(-1, self._width)
+        return (rows.argsort(kind="stable") + self._starts[:, None]).ravel()[: len(keys)]
 
     def _find_runs(self) -> None:
         """A deflated eigenvalue counts as a run by itself, which has no pole."""
@@ -70,13 +75,13 @@ class Merges:
         """The table that secular.cl reads."""
         table, ends = np.zeros((len(self._ranks), 5), self._dtype), self._ends
         norms = self._norms[ends]
-        table[self._slots, :4] = np.column_stack([self._d[ends], norms, *self._edge_sums[:, ends] / norms])
+        table[self._slots, :4] = np.column_stack([self._d[ends], norms, *self._edge_sums.take(ends, axis=1) / norms])
         table[self._starts, 4] = np.bincount(self._merge[ends], minlength=len(self._starts))
         return table
 
     def finish(self, roots: Array) -> tuple[Spectra, Array, Array]:
         """From the table that secular.cl wrote: the merged blocks, and the two tables that merge_vectors.cl reads."""
-        origins, offsets, exact_weights, inverse_norms, *root_edges = roots[self._slots].astype(float).T
+        origins, offsets, exact_weights, inverse_norms, *root_edges = roots.take(self._slots, axis=0).astype(float).T
         ranks, z, is_root, in_run = self._ranks, self._z, self._is_root, self._in_run
 
         # A deflated vector has its own element, and a multiple of z at the earlier members of its run.
@@ -93,8 +98,8 @@ class Merges:
         weights, rows = np.zeros(len(ranks)), np.empty((len(ranks), 4), self._dtype)
         weights[in_run] = z[in_run] * (exact_weights / self._norms[self._ends])[np.cumsum(is_root)[in_run] - 1]
         rows[self._order] = np.column_stack([np.where(in_run, self._d, _NO_POLE), weights, ranks, z])
-        ascending = np.lexsort((values, self._merge))
-        return Spectra(values[ascending], edges[:, ascending]), rows, cols[ascending]
+        ascending = self._sorting(values)
+        return Spectra(values[ascending], edges.take(ascending, axis=1)), rows, cols.take(ascending, axis=0)
 
 
 def _running_sums(terms: Array, earlier: Array) -> Array:

@@ -56,7 +56,8 @@ class GainModel:
         """
         effort, n = call.routine.effort, call.sizes["n"]
         order = min(call.sizes.get("m", n), n)
-        working = effort.seconds + (effort.seconds_per_column + effort.planning_per_column / repeats) * order
+        working = effort.seconds + effort.seconds_per_column * order
+        working += (effort.planning + effort.planning_per_column * order) / repeats
         multiply_adds = effort.work * call.multiply_adds + effort.cubes * order**3
         working += self._product_seconds(multiply_adds, call.dtype, is_shared=not working)
         working *= effort.with_vectors if call.wants_vectors else 1
