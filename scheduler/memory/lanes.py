@@ -45,7 +45,7 @@ def worth_sending_directly(schedule: Schedule, commands: Sequence[Command]) -> s
     """The exchanges, at both ends, that should not be relayed if the machine has another way.
 
     That is faster than the relay, but costs the host more, and waits for the kernels that are running at both ends. So
-    the relay is better for a small exchange, and for all of a job's if it hides them behind the kernels.
+    the relay is better for a small exchange, and for all of a job's if its kernels or the host set its pace.
     """
     large = {
         index
@@ -56,7 +56,8 @@ def worth_sending_directly(schedule: Schedule, commands: Sequence[Command]) -> s
     if not large:
         return large
     times = rough_times(schedule, commands, _SLOWEST_RELAY)
-    return large if times.end > _HIDDEN * times.busiest else set()
+    enqueueing = len(commands) * hardware.LONE_DISPATCH_SECONDS + len(large) * hardware.DIRECT_DISPATCH_SECONDS
+    return large if times.end > max(_HIDDEN * times.busiest, enqueueing) else set()
 
 
 def _outlasts_the_mailboxes(schedule: Schedule, send: Send) -> bool:
