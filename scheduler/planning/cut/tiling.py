@@ -1,5 +1,6 @@
 """Chooses a call's tile and its team, the devices that share it, by estimating the time of each candidate."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -88,8 +89,10 @@ class Tiler(NamedTuple):
             [*([anchored, self._best_team(call, team)] if anchored else []), self._best_tile(call, team[:1])]
         )
         likely = [best for best in bests if best != chosen and best.seconds <= _ANCHOR_ERROR * chosen.seconds]
+        lying = [spreads[view.matrix] for view in step.reads if view.matrix in spreads]
+        seams = math.gcd(*(edge for spread in lying for edge in (*spread.rows, *spread.cols) if len(team) > 1))
         count = _RIVAL_TILES_IF_LONE if len(team) == 1 else _RIVAL_TILES
-        return likely + self._square_rivals(call, team, chosen, per_doubling=2, count=count)
+        return likely + self._square_rivals(call, team, chosen, per_doubling=2, count=count, seams=seams)
 
     def common_rivals(self, calls: Sequence[Call], team: Team, chosen: Sequence[Division]) -> Iterator[list[Division]]:
         """One square tile for all the calls, the coarsest first.
@@ -115,14 +118,19 @@ class Tiler(NamedTuple):
     def _anchoring(self) -> Anchoring:
         return Anchoring(self.targets, self.matrices, self.machine, self.has_threads)
 
-    def _square_rivals(self, call: Call, team: Team, chosen: Division, per_doubling: int, count: int) -> list[Division]:
-        """Square tiles on all the devices, and then the same tiles on fewer, if that shares them out evenly."""
+    def _square_rivals(
+        self, call: Call, team: Team, chosen: Division, per_doubling: int, count: int, seams: int = 0
+    ) -> list[Division]:
+        """Square tiles on all the devices, and then the same tiles on fewer, if that shares them out evenly.
+
+        The operands lie in tiles that end at multiples of `seams`. A tile that straddles none of those comes first.
+        """
         step = call.steps[0]
         tiles = [tile for tile in candidates.square_tiles(step, per_doubling) if (tile, team) != chosen[:2]]
         options = [self._offered_to_all(call, tile, team) for tile in tiles]
         possible = (
             option
-            for option in sorted(options, key=lambda option: option.seconds)
+            for option in sorted(options, key=lambda option: (seams % max(option.tile) > 0, option.seconds))
             if option.seconds <= _ESTIMATE_ERROR * chosen.seconds and self._is_possible(call, option.tile, team)
         )
         likely = list(islice(possible, count))
