@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 import blasgraph as bg
 from blasgraph import lazy
 from blasgraph.scheduler.memory import lanes
+from blasgraph.scheduler.planning.cost import hardware
 from blasgraph.scheduler.runtime.devices.cuda import bridge as cuda_bridge
 from tests.support import rig
 from tests.support.reference import assert_close, expected, random_matrix
@@ -151,6 +152,8 @@ def test_one_nvidia_gpu_opened_twice_exchanges_by_peer_copies_if_told_to(caplog,
 def larger_tiles_go_directly(cuda, monkeypatch):
     monkeypatch.setenv("BLASGRAPH_EXCHANGE", "auto")
     monkeypatch.setattr(lanes, "_HIDDEN", 0)
+    for cost in "LONE_DISPATCH_SECONDS", "DIRECT_DISPATCH_SECONDS":
+        monkeypatch.setattr(hardware, cost, 0)
     monkeypatch.setattr(lanes, "_outlasts_the_mailboxes", lambda schedule, send: send.rect.size > 10)
 
 
