@@ -17,10 +17,11 @@ from blasgraph.scheduler.planning.cost.targets import Target, is_copied
 _HOPS_PER_CELL = 1.5
 """The cell that joins two on the diagonal lies with one of them about half of the time."""
 
-_COMMANDS_PER_BLOCK = 8.0
+_COMMANDS_PER_BLOCK = 8
 """In a pipeline, a block of C is fetched, passed on, finished, and sent to those that update others with it."""
 
 _PACKED_COLUMNS = 256
+"""With fewer, an update reads its factors as they are."""
 
 
 class _Phase(NamedTuple):
@@ -30,6 +31,20 @@ class _Phase(NamedTuple):
     exposed: float = 0
     """Those of the first block or the last, which no step overlaps."""
     commands: float = 0
+
+
+class _Passage(NamedTuple):
+    """One chain's way through a triangle."""
+
+    exposed: float
+    """The share of its updates that the steps on the diagonal wait for."""
+    hops: float
+    """The exchanges that they wait for."""
+    share_of_c: float
+    """What each exchange carries."""
+    received: float
+    """The exchanges that reach the busiest device."""
+    commands: float
 
 
 class AnchoredEstimate(NamedTuple):
@@ -89,33 +104,38 @@ class AnchoredEstimate(NamedTuple):
     def _pipeline(self, cuts: Cuts) -> tuple[float, float]:
         """The devices' seconds and the host's, if each chain passes along the cells on a triangle's diagonal.
 
-        A cell's first step waits only for the last block of the cell before, so with more blocks less of the updates
-        and the exchanges is exposed. Each further chain adds the time of one device.
+        The first chain takes its whole path. Each further one adds the time of one device, or of its link.
         """
-        step, passes = self.call.steps[0], len(self.call.steps)
-        blocks, chains, cells = len(cuts.m), len(cuts.n), len(self.cells.m)
+        step, passes, chains = self.call.steps[0], len(self.call.steps), len(cuts.n)
         own, *_, updates = Blocks.of(step, cuts.largest).census
         diagonal, updating = (tally.steps * self._slowest.seconds(tally.work) / chains for tally in (own, updates))
-        block_bytes, parts = step.c.nbytes / (blocks * chains), blocks / cells
-        if (
-            step.kind.pattern.along_anchor(step, cuts, self.seams) != cuts
-        ):  # it lies in stripes, and much of C goes along
-            exposed, hops, hop_bytes = 1.0, cells - 1.0, block_bytes * blocks / 2
-            received = cells / self._devices
-            commands = _COMMANDS_PER_BLOCK * blocks
-        else:
-            all_updates = blocks * (blocks - 1) / 2
-            between = (cells - 1) * parts * (1 + parts) / 2  # the devices off the diagonal fall behind
-            exposed = (blocks * (parts - 1) / 2 + between) / max(1, all_updates)
-            hops, hop_bytes = _HOPS_PER_CELL * (cells - 1), block_bytes
-            received = blocks / min(len(self.seams.m), len(self.seams.k))
-            commands = _COMMANDS_PER_BLOCK * blocks + all_updates * (1 if step.shape[1] < _PACKED_COLUMNS else 1.5)
-        command = self._command_seconds()
+        is_striped = step.kind.pattern.along_anchor(step, cuts, self.seams) != cuts
+        passage = self._through_stripes(cuts) if is_striped else self._through_squares(cuts)
+        command, hop_bytes = self._command_seconds(), passage.share_of_c * step.c.nbytes / chains
         hop = self._exchange_seconds(hop_bytes, 1) + self._lag(hop_bytes) + 3 * command
-        first_chain = self._feeding(cuts).exposed + diagonal + exposed * updating + hops * hop
-        each_further = max((diagonal + updating) / min(cells, self._devices), received * hop)
-        launching = own.steps * hardware.launching_seconds(own.work)
-        return passes * (first_chain + (chains - 1) * each_further), passes * (chains * commands * command + launching)
+        first = self._feeding(cuts).exposed + diagonal + passage.exposed * updating + passage.hops * hop
+        further = max((diagonal + updating) / min(len(self.cells.m), self._devices), passage.received * hop)
+        host = chains * passage.commands * command + own.steps * hardware.launching_seconds(own.work)
+        return passes * (first + (chains - 1) * further), passes * host
+
+    def _through_stripes(self, cuts: Cuts) -> _Passage:
+        """All that is left of C goes from stripe to stripe, and nothing overlaps."""
+        cells = len(self.cells.m)
+        return _Passage(1, cells - 1, 0.5, cells / self._devices, _COMMANDS_PER_BLOCK * len(cuts.m))
+
+    def _through_squares(self, cuts: Cuts) -> _Passage:
+        """A cell's first step waits only for the last block of the cell before, so more blocks expose less."""
+        blocks, cells = len(cuts.m), len(self.cells.m)
+        parts, updates = blocks / cells, blocks * (blocks - 1) / 2
+        within, between = blocks * (parts - 1) / 2, (cells - 1) * parts * (parts + 1) / 2
+        packs = updates / 2 if sum(cuts.n) >= _PACKED_COLUMNS else 0
+        return _Passage(
+            exposed=(within + between) / max(1, updates),
+            hops=_HOPS_PER_CELL * (cells - 1),
+            share_of_c=1 / blocks,
+            received=blocks / min(len(self.seams.m), len(self.seams.k)),
+            commands=_COMMANDS_PER_BLOCK * blocks + updates + packs,
+        )
 
     def _command_seconds(self) -> float:
         stays = all(self.matrices[view.matrix].stays_on_devices for view in self.travelling)
