@@ -22,8 +22,8 @@ _SLOWEST_RELAY = 1.5
 """GPUs may share a link to the host, so the relay must hide its copies even if they take this many times as long."""
 
 _HIDDEN = 1.4
-"""Exchanges count as hidden if a job takes no more than this many times the kernels of its busiest device. Direct
-copies get no closer, since they wait for those kernels."""
+"""Exchanges count as hidden if a job takes no more than this many times its busiest device's kernels, or the
+host's commands. Direct copies get no closer, since they wait for both."""
 
 
 def has_one_thread(schedule: Schedule, commands: Sequence[Command]) -> bool:
@@ -57,7 +57,7 @@ def worth_sending_directly(schedule: Schedule, commands: Sequence[Command]) -> s
         return large
     times = rough_times(schedule, commands, _SLOWEST_RELAY)
     enqueueing = len(commands) * hardware.LONE_DISPATCH_SECONDS + len(large) * hardware.DIRECT_DISPATCH_SECONDS
-    return large if times.end > max(_HIDDEN * times.busiest, enqueueing) else set()
+    return large if times.end > _HIDDEN * max(times.busiest, enqueueing) else set()
 
 
 def _outlasts_the_mailboxes(schedule: Schedule, send: Send) -> bool:
