@@ -32,7 +32,7 @@
 typedef number Run[RUN_ROWS][HELD];
 
 typedef struct {
-    number old_pivot[TEAMS][RUN_ROWS], new_pivot[TEAMS][RUN_ROWS], w[WIDTH], alpha;
+    number v[TEAMS][RUN_ROWS], pivot[TEAMS][RUN_ROWS], w[WIDTH], alpha;
     Board given, next;
 } Shared;
 
@@ -71,10 +71,10 @@ INLINE void publish(local number *to, Run x, int column) {
 }
 
 // Each column gets a multiple of v. Column k starts from zeros, and so becomes v itself.
-INLINE void reflect_run(Run x, int top, int k, Reflector reflector, const number *multiples, local number *v) {
-    publish(v, x, max(k, 0));
+INLINE void reflect_run(Run x, int top, int k, Reflector reflector, const number *multiples, local const number *pivot,
+                        local number *v) {
     EACH_ROW_OF_LANE(i) {
-        number element = add_product(0, v[i] * two_to(-reflector.exponent), reflector.inverse);
+        number element = add_product(0, pivot[i] * two_to(-reflector.exponent), reflector.inverse);
         v[i] = top + i > k ? element : from_real(top + i == k);
     }
     AWAIT_GROUP();
@@ -149,10 +149,12 @@ INLINE void pass(LEAF_PARAMETERS, int k, int group, Run x, bool held, Mail mail,
     }
 
     for (int rows_left = end - begin; rows_left > 0; rows_left -= BATCH) {
-        reflect_run(x, top, k, reflector, multiples, shared->old_pivot[TEAM]);
+        local number *pivot = shared->pivot[TEAM], *vector = shared->v[TEAM];
+        if (!held) publish(vector, x, max(k, 0));  // else the pass before has left it
+        reflect_run(x, top, k, reflector, multiples, held ? pivot : vector, vector);
         if (!held && k >= 0) store_run(x, data, v, top, end, k);
         post_pivot_row(mail, x, top, k + 1);
-        add_products(&sums, banked, x, top, k + 1, headroom, shared->new_pivot[TEAM]);
+        add_products(&sums, banked, x, top, k + 1, headroom, pivot);
         top += BATCH;
         if (!held && rows_left > BATCH) load_run(x, data, v, top, end);
     }

@@ -54,13 +54,9 @@ INLINE Mail row_word(Mail mail, int k, int group, int word) {
 }
 
 // Each word of a key has half of the size, and half of the place.
-INLINE void post(Mail mail, int k, Candidate best, local const Row *row) {
-    int group = get_group_id(0);
-    if (get_local_id(0) == 0) {
-        *key_word(mail, k, group, 0) = stamped(best.size, k) | (ulong)best.place << 48;
-        *key_word(mail, k, group, 1) = stamped(best.size >> 32, k) | (ulong)best.place >> 16 << 48;
-    }
-    EACH_ROW_WORD(n, w) *row_word(mail, k, group, w) = stamped(row->words[w], k);
+INLINE void post_key(Mail mail, int k, int group, Candidate best) {
+    *key_word(mail, k, group, 0) = stamped(best.size, k) | (ulong)best.place << 48;
+    *key_word(mail, k, group, 1) = stamped(best.size >> 32, k) | (ulong)best.place >> 16 << 48;
 }
 
 // The best of this work-item's share of the keys. If it waits in vain, it has no `patience` left from then on, and
@@ -101,44 +97,77 @@ INLINE void await_row(Mail mail, int k, int group, local Row *row, int *patience
 }
 
 // Registers cannot be indexed, so a row turns by one element for each column, and the current one is always x[0].
-INLINE void eliminate_and_turn(number x[WIDTH], local const Row *pivot_row, int columns_left, bool is_below) {
-    number l = is_below ? multiplier(x[0], pivot_row->values[0]) : x[0];
-    UNROLL for (int j = 1; j < WIDTH; j++) {
-        number updated = add_product(x[j], -l, pivot_row->values[j]);
-        x[j - 1] = is_below && j < columns_left ? updated : x[j];
-    }
+INLINE number eliminated(number x[WIDTH], int j, number l, local const Row *pivot_row, bool is_changed) {
+    number updated = add_product(x[j], -l, pivot_row->values[j]);
+    return is_changed ? updated : x[j];
+}
+
+INLINE void eliminate_and_turn(number x[WIDTH], number l, local const Row *pivot_row, int columns_left, bool is_below) {
+    UNROLL for (int j = 1; j < WIDTH; j++) x[j - 1] = eliminated(x, j, l, pivot_row, is_below && j < columns_left);
     x[WIDTH - 1] = l;
+}
+
+// The leaf is loaded and stored with neighbouring work-items on neighbouring elements, CHUNK of them in each row.
+#define CHUNK (WIDTH * (int)sizeof(number) < 64 ? WIDTH : 64 / (int)sizeof(number))
+typedef number Chunks[ITEMS][CHUNK + 1];  // the padding spreads the rows over the banks
+
+// The (row, column) that a work-item has in x[j] then, among ITEMS rows.
+INLINE int2 in_memory_order(int j) {
+    int item = get_local_id(0);
+    return (int2)((j % CHUNK * ITEMS + item) / CHUNK, j / CHUNK * CHUNK + item % CHUNK);
+}
+
+// From that order to a row for each work-item, or back.
+INLINE void rearrange(number x[WIDTH], bool into_rows, local Chunks chunks) {
+#define IN_MEMORY_ORDER(j) &chunks[in_memory_order(j).x][in_memory_order(j).y]
+#define IN_ROWS(j) &chunks[get_local_id(0)][j]
+    UNROLL for (int first = 0; first < WIDTH; first += CHUNK) {
+        UNROLL for (int j = 0; j < CHUNK; j++) *(into_rows ? IN_MEMORY_ORDER(j) : IN_ROWS(j)) = x[first + j];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int j = 0; j < CHUNK; j++) x[first + j] = *(into_rows ? IN_ROWS(j) : IN_MEMORY_ORDER(j));
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
 }
 
 // `mail` is all zeros before and after. The first warp of each group handles it, and reads at most `patience` times
 // in a wait.
 KERNEL(ITEMS) void meeting(LEAF_PARAMETERS, Mail mail, int patience) {
     local Contest contest;
-    local Row best_rows[WARPS], pivot_row;
+    local Chunks chunks;
+    local Row own_row, pivot_row;
     local Candidate bests[WARPS], chosen[WIDTH];
     local uint absences, agreed, earlier;
     int item = get_local_id(0), group = get_group_id(0), warp = item / WARP;
-    int top = group * ROWS * ITEMS + item, places[ROWS];
-    number x[ROWS][WIDTH];
+    int top = group * ROWS * ITEMS, places[ROWS];
+    number x[ROWS][WIDTH], multipliers[ROWS], leading[ROWS];
+    EACH_ROW(r) EACH_COLUMN(j) {
+        int2 at = in_memory_order(j) + (int2)(top + r * ITEMS, 0);
+        x[r][j] = at.x < a.rows && at.y < a.cols ? data[position(a, at.x, at.y)] : from_real(0);
+    }
     EACH_ROW(r) {
-        int i = top + r * ITEMS;
+        int i = top + r * ITEMS + item;
+        rearrange(x[r], true, chunks);
         places[r] = i < a.rows ? i : -1;
-        EACH_COLUMN(j) x[r][j] = i < a.rows && j < a.cols ? data[position(a, i, j)] : from_real(0);
+        leading[r] = x[r][0];
     }
     patience = patience_at_start(mail, patience);
     if (item == 0) absences = 0;
 
+    // A key needs only the `leading` element of each row. So the rest is eliminated while the key travels.
     for (int k = 0; k < a.cols; k++) {
         Candidate best = no_candidate();
-        EACH_ROW(r) if (places[r] >= k) best = better(best, candidate(size_of(x[r][0]), places[r], warp));
+        EACH_ROW(r) if (places[r] >= k) best = better(best, candidate(size_of(leading[r]), places[r], 0));
         best = best_in_warp(best, contest);
         if (item % WARP == 0) bests[warp] = best;
-        EACH_ROW(r) if (places[r] == best.place) EACH_COLUMN(j) best_rows[warp].values[j] = x[r][j];
         barrier(CLK_LOCAL_MEM_FENCE);
+        best = best_in_warp(bests[item % WARPS], contest);
+        if (item == 0) post_key(mail, k, group, best);
 
+        if (k > 0) EACH_ROW(r) eliminate_and_turn(x[r], multipliers[r], &pivot_row, a.cols - k + 1, places[r] >= k);
+        EACH_ROW(r) if (places[r] == best.place) EACH_COLUMN(j) own_row.values[j] = x[r][j];
+        barrier(CLK_LOCAL_MEM_FENCE);
         if (WARPS == 1 || warp == 0) {
-            best = best_in_warp(bests[item % WARPS], contest);
-            post(mail, k, best, best_rows + best.holder);
+            EACH_ROW_WORD(n, w) *row_word(mail, k, group, w) = stamped(own_row.words[w], k);
             best = best_in_warp(await_keys(mail, k, &patience), contest);
             if (item == 0) chosen[k] = best;
             await_row(mail, k, best.holder, &pivot_row, &patience);
@@ -146,9 +175,11 @@ KERNEL(ITEMS) void meeting(LEAF_PARAMETERS, Mail mail, int patience) {
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_ROW(r) {
             places[r] = place_after_swap(places[r], k, chosen[k]);
-            eliminate_and_turn(x[r], &pivot_row, a.cols - k, places[r] > k);
+            multipliers[r] = places[r] > k ? multiplier(x[r][0], pivot_row.values[0]) : x[r][0];
+            leading[r] = eliminated(x[r], 1, multipliers[r], &pivot_row, true);
         }
     }
+    EACH_ROW(r) eliminate_and_turn(x[r], multipliers[r], &pivot_row, 1, false);
 
     if (!patience) atomic_inc(&absences);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -158,10 +189,11 @@ KERNEL(ITEMS) void meeting(LEAF_PARAMETERS, Mail mail, int patience) {
         if (item < KEY_WORDS) *key_word(mail, k, group, item) = 0;
         if (warp == 0) EACH_ROW_WORD(n, w) *row_word(mail, k, group, w) = 0;
     }
+    EACH_ROW(r) rearrange(x[r], false, chunks);
     if (agreed) {
         EACH_ROW(r) EACH_COLUMN(j) {
-            int i = top + r * ITEMS, column = j + a.cols - WIDTH;
-            if (i < a.rows && column >= 0) data[position(a, i, column)] = x[r][j];
+            int2 at = in_memory_order(j) + (int2)(top + r * ITEMS, a.cols - WIDTH);
+            if (at.x < a.rows && at.y >= 0) data[position(a, at.x, at.y)] = x[r][j];
         }
         for (int k = 0; group == 0 && item == 0 && k < a.cols; k++) record_pivot(LEAF_ARGUMENTS, k, chosen[k]);
     }
