@@ -48,7 +48,7 @@ class Run:
     """
 
     def __init__(self, name, options, commit, is_trial):
-        self.shrink, self.with_peers = options.shrink, not options.no_peers
+        self.shrink, self.repeats, self.with_peers = options.shrink, options.repeats, not options.no_peers
         self._name, self._options, self._commit, self._is_trial = name, options, commit, is_trial
         self._recorded, self._started, self._stack = [], time.monotonic(), ExitStack()
 

@@ -24,6 +24,7 @@ FACTORISATIONS = {
     "`numpy.linalg.svd`, n = 8192": "svd",
     "scikit-learn's full `PCA`, 50000 samples and 4000 features": "pca",
 }
+_CALLS = 3
 PYTHON = sys.executable, "-P"  # else the current folder's package would come before PYTHONPATH's
 
 
@@ -39,7 +40,8 @@ def scripts(run, names=SCRIPTS):
             if run.with_peers:
                 (plain,), wanted = _child(run, name, repeats=1)
                 np.testing.assert_allclose(sample, wanted, rtol=0, atol=1e-9 * np.abs(wanted).max())
-                figures = {"Best of three calls": plain / min(ours), "First call": plain / ours[0]}
+                best = plain / min(ours) if len(ours) == _CALLS else None
+                figures = {"Best of three calls": best, "First call": plain / ours[0]}
             figures["Time"] = duration(min(ours))
             if name == "matmul":
                 figures["Of the speed of `bg.gemm`"] = min(_child(run, "gemm")[0]) / min(ours)
@@ -49,13 +51,14 @@ def scripts(run, names=SCRIPTS):
 def _under_exec(run, name):
     with tempfile.TemporaryDirectory() as folder:
         summary = Path(folder, "summary.json")
-        found = _child(run, name, launcher=[*PYTHON, "-m", "blasgraph", "exec", f"--summary={summary}", "--"])
+        launcher = [*PYTHON, "-m", "blasgraph", "exec", f"--summary={summary}", "--"]
+        found = _child(run, name, run.repeats or _CALLS, launcher)
         print("calls taken:", {routine: count["taken"] for routine, count in json.loads(summary.read_bytes()).items()})
     print("they take:", ", ".join(map(duration, found[0])))
     return found
 
 
-def _child(run, name, repeats=3, launcher=()):
+def _child(run, name, repeats=_CALLS, launcher=()):
     """The seconds of each repeat, and a sample of the last result."""
     command = [*launcher, *PYTHON, Path(__file__).with_name("scripts.py"), name, str(run.shrink), str(repeats)]
     seconds, sample = json.loads(subprocess.check_output(command))

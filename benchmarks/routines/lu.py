@@ -98,7 +98,7 @@ def _record(run, case, ours, theirs, own_error, their_error, more=None):
 def _timed(run, function, *operands):
     """The median seconds after a warm-up, and the result."""
     times, result = [], None
-    for _ in range(1 + (run.timer.repeats or _TIMED_CALLS)):
+    for _ in range(1 + (run.repeats or _TIMED_CALLS)):
         result = None  # so that its memory serves the next call
         run.timer.torch.finish()
         start = time.perf_counter()
