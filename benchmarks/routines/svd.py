@@ -1,7 +1,6 @@
 """The SVD and least squares: their speed beside cuSOLVER's two methods, and their errors beside LAPACK's."""
 
 import os
-from importlib.util import find_spec
 
 import numpy as np
 from harness.run import duration, in_new_process
@@ -23,8 +22,7 @@ def speed(run):
             with run.variant() as ours:
                 first, fastest = _our_times(ours.scheduler, values, case["condition"])
             has_peers, more = run.with_peers and case["condition"] == "random", {"First call": duration(first)}
-            if has_peers and size == _SIZE_FOR_JAX and find_spec("jax"):
-                polar = in_new_process(polar_methods_seconds, values.shape)
+            if has_peers and size == _SIZE_FOR_JAX and (polar := _jaxs_seconds(values.shape)):
                 more |= {"Polar method": duration(polar), "Ratio to that": polar / fastest}
             theirs = pytorchs_seconds(run, "svd", values, full_matrices=False) if has_peers else None
             run.record_times(case, fastest, theirs, more)
@@ -53,6 +51,14 @@ def polar_methods_seconds(shape):
     polar, a = jax.lax.linalg.SvdAlgorithm.POLAR, jax.device_put(random_array("x", shape))
     factor(a)  # each shape is compiled anew
     return peers_seconds(factor, a, lambda: None)
+
+
+def _jaxs_seconds(shape):
+    try:
+        return in_new_process(polar_methods_seconds, shape)
+    except Exception as error:  # JAX is missing, too old or without a GPU
+        print(f"the polar method is skipped: {error!r}")
+        return None
 
 
 def _our_times(scheduler, values, condition):
