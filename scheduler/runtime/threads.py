@@ -18,6 +18,7 @@ import math
 import signal
 import threading
 from collections.abc import Callable
+from itertools import compress
 from queue import Empty, SimpleQueue
 from types import FrameType
 
@@ -109,10 +110,9 @@ class DeferredInterrupts:
 
     def __enter__(self) -> None:
         if threading.get_ident() == threading.main_thread().ident:
-            for number in _SIGNALS:
-                if callable(previous := _signal.getsignal(number)):
-                    self._previous[number] = previous
-                    _signal.signal(number, self._handle)
+            for number in compress(_SIGNALS, map(callable, map(_signal.getsignal, _SIGNALS))):
+                self._previous[number] = _signal.getsignal(number)
+                _signal.signal(number, self._handle)
 
     def __exit__(self, *_: object) -> None:
         for number, previous in self._previous.items():

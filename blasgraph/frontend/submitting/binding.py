@@ -92,8 +92,9 @@ class BoundOps(Binding):
                 continue
             elif isinstance(source, StridedStorage):
                 arrays.append(source)
-                self.has_device_arrays |= source.layout.location == "device"
-            layouts.append(source.layout)  # type: ignore[union-attr]
+            layouts.append(layout := source.layout)  # type: ignore[union-attr]
+            if layout.location == "device":
+                self.has_device_arrays = True
             storages.append(source)  # type: ignore[arg-type]
         self.program, self.storages = Program(tuple(requests), tuple(layouts)), storages
         return arrays

@@ -34,9 +34,10 @@ class Fetch(Binding):
 
     def without_offsets(self, most_bytes: int) -> tuple[Program, Moves]:
         """A small matrix is fetched whole, so that a loop over `v[i]` needs one plan."""
-        shape, dtype = self.program.layouts[0][:2]
-        nbytes = shape[0] * shape[1] * dtype.itemsize
-        if self._window.rect.shape == shape or nbytes > min(most_bytes, _MOST_BYTES_FETCHED_WHOLE):
+        layout = self.program.layouts[0]
+        if self._window.rect.shape == (shape := layout.shape):
+            return self.program, []
+        if shape[0] * shape[1] * layout.dtype.itemsize > min(most_bytes, _MOST_BYTES_FETCHED_WHOLE):
             return self.program, []
         ((signature, matrices, (_, *others)),), layouts, _, _ = self.program
         whole = Request(signature, matrices, (Window(Rect.whole(*shape)), *others))

@@ -12,7 +12,7 @@ from blasgraph.decompose.program import ALIGNMENT
 from blasgraph.decompose.view import DType
 from blasgraph.kernels.arithmetic import ArithmeticKernels, MultiplierFootprint
 from blasgraph.kernels.build.builders import dismiss_builders
-from blasgraph.kernels.build.device_traits import has_float64, is_cpu
+from blasgraph.kernels.build.device_traits import HOST_CORES, compute_capability, has_float64, is_cpu
 from blasgraph.kernels.build.errors import is_memory_shortage
 from blasgraph.kernels.build.programs import KernelError
 from blasgraph.kernels.launchers import Kernels
@@ -76,6 +76,10 @@ class Device:
         self.shares_host_memory = (
             in_place and self.is_cpu and perform("share memory", self, _uses_host_memory, self.untimed_queue)
         )
+        is_nvidias = compute_capability(handle) is not None
+        self.stages_small_copies = is_nvidias
+        """Its driver copies a small ordinary array faster by itself, since it overlaps staging and transfer."""
+        self.takes_launches_in_bulk = is_nvidias and HOST_CORES > 1
         self.builds = BuildLog()
         self._kernels: dict[tuple[DType, str], ArithmeticKernels | None] = {}
         self._loading = threading.Lock()

@@ -25,6 +25,7 @@ from blasgraph.scheduler.memory.commands import (
     sent_launches,
 )
 from blasgraph.scheduler.runtime.devices.device import Device
+from blasgraph.scheduler.runtime.execute.bulk import in_bulk
 from blasgraph.scheduler.runtime.execute.exchanges import Exchanges
 from blasgraph.scheduler.runtime.execute.job_threads import JobThreads
 from blasgraph.scheduler.runtime.execute.parameters import Values
@@ -63,6 +64,7 @@ class Execution:
     direct_exchanges: Collection[int] = ()
     """Those that go from device to device, and not through the host."""
     _sent_launches: Container[int] = ()
+    goes_in_bulk = False
     _exchanges: Exchanges | None = None
     _shared: Container[int] = ()
     """The buffers that CUDA should see too."""
@@ -107,7 +109,7 @@ class Execution:
         if threads:
             for lane in prepared.lanes[1:]:
                 threads.start(self._resources.workers, lane[0].indices[0], partial(self._run_lane, lane))
-        self._run_lane(prepared.lanes[0])
+        (self._run_in_bulk if self.goes_in_bulk else self._run_lane)(prepared.lanes[0])
         if threads:
             threads.join()
 
@@ -219,6 +221,13 @@ class Execution:
         except Exception as error:
             status.fail(index, error)
 
+    def _run_in_bulk(self, lane: Lane) -> None:
+        try:
+            with in_bulk(self._queues[0]):
+                self._run_lane(lane)
+        except cl.Error as error:
+            self.status.fail(0, error)
+
     def _launch(self, indices: list[int]) -> None:
         """A loop of operators spends its time here. On one queue there are no wait lists, and nobody to wake."""
         prepared, status, queues, values, index = self.prepared, self.status, self._queues, self.values, 0
@@ -257,7 +266,8 @@ class Execution:
 
     def _take_buffers(self, release: int | None) -> None:
         """Take the buffers that a `Release` has made room for, or with None those that fit from the start."""
-        values, pools, commits = self.values, self._resources.pools, self.prepared.commits_memory
+        values, pools = self.values, self._resources.pools
+        commits = self.prepared.commits_memory or self.goes_in_bulk  # no launch in bulk could tell of a lack of memory
         for number, device, nbytes in self.prepared.buffers_after.get(release, ()):
             if values[number] is None:
                 try:

@@ -27,6 +27,7 @@ from blasgraph.scheduler.memory.lanes import has_one_thread, order_in_lanes, wor
 from blasgraph.scheduler.planning.cost.hardware import AHEAD_COMMANDS, AHEAD_SECONDS, exchange_chunk_bytes
 from blasgraph.scheduler.planning.planner import Schedule
 from blasgraph.scheduler.runtime.devices.device import Device, DeviceFaultError
+from blasgraph.scheduler.runtime.execute.bulk import FEWEST_IN_BULK
 from blasgraph.scheduler.runtime.execute.parameters import Enqueue, Parameters
 from blasgraph.scheduler.runtime.execute.sole_users import sole_users
 from blasgraph.scheduler.runtime.transport.chunks import Portion, share_out_chunks
@@ -42,6 +43,9 @@ _SMALL_TEAM_SECONDS = 0.002
 
 _SMALL_STEP_BYTES = 100 * MiB
 """A lone step overlaps with nothing anyway, so only the pinned memory that it takes sets a limit."""
+
+_MOST_BYTES_FOR_DRIVER = 4 * MiB
+"""Several threads stage a larger array faster than the driver's one."""
 
 
 class Stretch(NamedTuple):
@@ -155,6 +159,31 @@ class PreparedCommands:
     @cached_property
     def worth_sending_directly(self) -> set[int]:
         return worth_sending_directly(self.schedule, self.commands)
+
+    @cached_property
+    def driver_staged(self) -> set[int]:
+        """The transfers that the driver stages best, if their arrays are as contiguous as their tiles."""
+        return {
+            index
+            for index, command in enumerate(self.commands if self.is_on_one_queue else ())
+            if (isinstance(command, Upload) or (isinstance(command, Download) and not command.triangle))
+            and self.device_of[index].stages_small_copies
+            and command.nbytes <= _MOST_BYTES_FOR_DRIVER
+            and command.rect.shape[1] == command.tile.extent.shape[1]
+        }
+
+    @property
+    def can_go_in_bulk(self) -> bool:
+        """It must have been enqueued before, since the driver could not refuse a launch that it has put off."""
+        is_one_list = self.is_on_one_queue and self.needs_no_host and len(self.lanes[0]) == 1
+        is_long = len(self.commands) >= FEWEST_IN_BULK
+        return is_one_list and is_long and self.device_of[0].takes_launches_in_bulk and all(self.enqueuers)
+
+    @cached_property
+    def spilled(self) -> set[str]:
+        """The temporaries that go through the host."""
+        moved = {command.matrix for command in self.commands if isinstance(command, Upload | Download)}
+        return {name for name, layout in self.schedule.matrices.items() if layout.location == "temporary"} & moved
 
     @cached_property
     def sole_users(self) -> set[int]:

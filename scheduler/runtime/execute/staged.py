@@ -12,16 +12,51 @@ from blasgraph.scheduler.memory.commands import Upload
 from blasgraph.scheduler.planning.cost.hardware import chunk_bytes
 from blasgraph.scheduler.runtime.execute.job_threads import JobThreads
 from blasgraph.scheduler.runtime.execute.transfers import TransferContext, Transfers
+from blasgraph.scheduler.runtime.hook import perform
 from blasgraph.scheduler.runtime.memory.staging import Ring, StagingSlot
+from blasgraph.scheduler.runtime.storage import copies
 from blasgraph.scheduler.runtime.storage.interface import Array
+from blasgraph.scheduler.runtime.storage.pins import loans
 
 _PLACE_ALIGNMENT = 256
 
 
 class SmallTransfers(Transfers):
-    """Each transfer has its own place in its device's staging area, and is one copy for the driver."""
+    """Each transfer has its own place in its device's staging area, and is one copy for the driver.
+
+    Some drivers stage a small plain array faster than that, and then get the array itself.
+    """
 
     _used_bytes = 0
+
+    def issue(self, index: int) -> None:
+        # An ordinary array may share a page with one that is pinned in place, and a driver may refuse such a mixture.
+        if loans.active or not (index in self._prepared.driver_staged and self._leave_to_driver(index)):
+            super().issue(index)
+
+    def _leave_to_driver(self, index: int) -> bool:
+        """Do the whole transfer, if its storage is a plain array."""
+        command, status = self._commands[index], self._status
+        up = type(command) is Upload
+        array = self._storages[command.matrix].in_host(command.rect, command.dtype, not up)
+        if array is None:
+            return False
+        if not up:
+            self._await_earlier(index)
+            status.check()
+        copy = copies.upload_ordinary if up else copies.download_ordinary
+        device, rows = self._prepared.device_of[index], self._rows(command, command.rect)
+        status.started[index] = time.perf_counter()
+        event = perform("upload" if up else "download", device, copy, self._queues[index], rows, array, None)
+        status.events[index] = [event]
+        status.issued[index] = True
+        return True
+
+    def _await_earlier(self, index: int) -> None:
+        """A command that failed has left garbage, which must not reach the storage."""
+        for earlier in range(index):
+            if self._status.events[earlier]:
+                self._status.await_events(earlier)
 
     def _stage_upload(self, index: int) -> None:
         command, staged, wait_for = self._commands[index], self._place(index), self._status.wait_list(index)
@@ -34,8 +69,7 @@ class SmallTransfers(Transfers):
     def _stage_download(self, index: int) -> None:
         rect, staged = self._commands[index].rect, self._place(index)
         self._enqueue(index, rect, staged, self._status.wait_list(index))
-        for earlier in range(index + 1):  # a command that failed has left garbage, which must not reach the storage
-            self._status.await_events(earlier)
+        self._await_earlier(index + 1)
         self._copy_in_chunks(index, staged, partial(self._write, index))
         self._status.mark_issued(index)
 

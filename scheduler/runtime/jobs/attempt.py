@@ -1,14 +1,14 @@
 """One try at running a job on the devices that it has its turn on, and the record of resident tiles afterwards."""
 
 from collections import defaultdict
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
 
 from blasgraph.decompose.rect import Rect, clip
 from blasgraph.scheduler.errors import Failure
-from blasgraph.scheduler.memory.commands import Compute, Download, Upload
+from blasgraph.scheduler.memory.commands import Compute, Download
 from blasgraph.scheduler.runtime.devices.device import DeviceFaultError
 from blasgraph.scheduler.runtime.execute.executor import Advance, Execution, LastEvents, Resources
 from blasgraph.scheduler.runtime.execute.timestamps import Timestamps
@@ -73,6 +73,8 @@ class Attempt:
             pools[device].count_job()
         values = prepared.parameters.values(self._tiles, job.scalars, job.moves)
         self.execution = execution = Execution(prepared, self._resources, values, timed, advance)
+        if job.binding.is_in_a_stream and not timed:
+            execution.goes_in_bulk = prepared.can_go_in_bulk
         storages = self._named_storages(variant) if prepared.uses_storages else {}
         job.status = execution.status
         if job.doom:
@@ -175,13 +177,11 @@ class Attempt:
         return Variant(job.plan.schedule, holdings, blank, self._resources.devices, job.raise_if_doomed)
 
     def _named_storages(self, variant: Variant) -> dict[str, Storage]:
-        storages = {name: storage for name, storage in zip(self.job.plan.names, self._storages, strict=True) if storage}
+        storages: dict[str, Any] = dict(zip(self.job.plan.names, self._storages, strict=True))
         storages.update(zip(variant.names, self._residents, strict=True))
         matrices = self.job.plan.schedule.matrices
-        if not matrices.keys() <= storages.keys():
-            moved = {command.matrix for command in variant.prepared.commands if isinstance(command, Upload | Download)}
-            for name in moved - storages.keys():  # a temporary that spills; its zeros take no memory until written
-                storages[name] = HostArray(np.zeros(matrices[name].shape, matrices[name].dtype))
+        for name in variant.prepared.spilled:  # its zeros take no memory until written
+            storages[name] = HostArray(np.zeros(matrices[name].shape, matrices[name].dtype))
         return storages
 
     def _what_was_written(self, variant: Variant) -> tuple[Overwritten, dict[str, list[Rect]]]:

@@ -55,6 +55,8 @@ class Tape:
         self._fullness = 0.0
         self._devices_are_busy = False
         """Whether a long operator was recorded since the caller last waited."""
+        self._is_streaming = False
+        """Whether the last segment ended because it was full."""
         self.operators: dict[Hashable, Any] = {}
         """Here the front end keeps its operators, so that closing the tape takes them away."""
         self._patterns = Patterns()
@@ -101,7 +103,7 @@ class Tape:
 
         A ride starts on idle devices. So behind long work, a segment had better be enqueued by itself.
         """
-        are_busy, self._devices_are_busy = self._devices_are_busy, False
+        are_busy, self._devices_are_busy, self._is_streaming = self._devices_are_busy, False, False
         if are_busy or not (call and self._entries and self._may_ride(call)):
             self.flush()
             return None
@@ -135,8 +137,9 @@ class Tape:
         takes longer for each, and would never catch up.
         """
         most_queued = 1 if len(self._entries) >= _STEPS // 2 else _MOST_SEGMENTS_QUEUED
-        self.flush()
         with self._lock:
+            if self._entries:
+                self._submit(is_full=True)
             behind = [self._queued.popleft() for _ in range(len(self._queued) - most_queued)]
         for job in behind:
             self._intake.dispatcher.keep_pace_with(job, until_enqueued=True)
@@ -150,12 +153,13 @@ class Tape:
             plan.may_ride = seconds < _LONG_SECONDS and can_ride(plan)
         return bool(plan and plan.may_ride)
 
-    def _submit(self, call: Binding | None = None) -> tuple[Submission, Ride | None]:
+    def _submit(self, call: Binding | None = None, *, is_full: bool = False) -> tuple[Submission, Ride | None]:
         """Ctrl-C may strike while the segment is planned, so until then the tape stays as it is."""
         reads_a_result = call and [each for each in call.storages if type(each) is Resident and not each.tiles]
         for matrices in [entry[1] for entry in self._entries if entry[4] and entry[4]()]:
             self._residents.adopt(matrices[-1])
         segment = Segment(self._entries, self._patterns)
+        segment.is_in_a_stream, self._is_streaming = is_full and self._is_streaming, is_full
         ride = Ride(segment, call, self._patterns) if call and reads_a_result else None
         try:
             job = self._intake.planned(ride or segment, is_blocking=False)

@@ -9,6 +9,7 @@ import pyopencl as cl
 from blasgraph.decompose.index import RectIndex
 from blasgraph.decompose.program import Layout, Share
 from blasgraph.decompose.rect import Rect, clip, subtract
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.errors import Failure
 from blasgraph.scheduler.memory.commands import Holding
 from blasgraph.scheduler.runtime.devices.device import Device
@@ -97,6 +98,13 @@ class Resident(Storage):
 
     def direct(self, rect: Rect, device: Device, writing: bool) -> Array | None:
         if not device.shares_host_memory or not has_plain_rows(part := self.array[rect.slices]):
+            return None
+        self.blank = self.blank and not writing
+        return part
+
+    def in_host(self, rect: Rect, dtype: DType, writing: bool) -> Array | None:
+        part = self.array[rect.top : rect.bottom, rect.left : rect.right]
+        if part.dtype != dtype or not part.flags.c_contiguous:
             return None
         self.blank = self.blank and not writing
         return part

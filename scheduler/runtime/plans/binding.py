@@ -16,6 +16,8 @@ class Binding:
 
     without_call: "Binding | None" = None
     """If it is a segment in which a blocking call rides, that segment alone."""
+    is_in_a_stream = False
+    """It is a full segment behind another, so its caller is not about to wait."""
 
     def __init__(self, program: Program, scalars: Scalars, storages: Storages) -> None:
         """New results have no storage yet, so that a job holds no memory for them while it waits."""

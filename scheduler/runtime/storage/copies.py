@@ -88,6 +88,16 @@ def download(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], wait_for: 
     return cl.enqueue_copy(queue, span, rows.buffer, wait_for=wait_for, is_blocking=False, **options)
 
 
+def upload_ordinary(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], wait_for: Events) -> cl.Event:
+    """Both sides are contiguous. It blocks, since the driver then stages the array faster."""
+    return cl.enqueue_copy(queue, rows.buffer, array, dst_offset=rows.offset, wait_for=wait_for)
+
+
+def download_ordinary(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], wait_for: Events) -> cl.Event:
+    """The same, to the host."""
+    return cl.enqueue_copy(queue, array, rows.buffer, src_offset=rows.offset, wait_for=wait_for)
+
+
 def copy_any_rows(queue: cl.CommandQueue, rows: Rows, array: NDArray[Any], *, up: bool) -> None:
     """Block until a contiguous array has been copied to or from rows that may start anywhere in their buffer."""
     for rect in _pieces(rows):

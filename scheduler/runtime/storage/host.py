@@ -71,6 +71,12 @@ class HostArray(HostMemory):
             return part if has_plain_rows(part) else None
         return None
 
+    def in_host(self, rect: Rect, dtype: DType, writing: bool) -> Array | None:
+        if self.may_lie_elsewhere or self.layout.location != "host" or self.array.dtype != dtype:
+            return None
+        part = self.array[rect.top : rect.bottom, rect.left : rect.right]
+        return part if part.flags.c_contiguous else None
+
     def as_buffer(self, device: Device) -> cl.Buffer:
         """The buffer does not keep the array alive, so the caller must, for as long as commands use it."""
         memory, (_, address, _, _, _, _, end) = self.array, self.extent

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from blasgraph.decompose.program import Layout
 from blasgraph.decompose.rect import Rect
+from blasgraph.decompose.view import DType
 from blasgraph.scheduler.errors import Failure
 from blasgraph.scheduler.runtime.devices.cuda.copies import CudaRect
 from blasgraph.scheduler.runtime.devices.device import Device
@@ -82,6 +83,10 @@ class Storage(ABC):
 
     def direct(self, rect: Rect, device: Device, writing: bool) -> Array | DeviceRows | None:
         """The rectangle's own memory, if it has plain rows and the device can copy it with no staging."""
+        return None
+
+    def in_host(self, rect: Rect, dtype: DType, writing: bool) -> Array | None:
+        """The rectangle's own memory, if that is ordinary, contiguous and of this dtype."""
         return None
 
     def in_cuda(self, rect: Rect, writing: bool) -> CudaRect | None:

@@ -50,7 +50,7 @@ def test_wait_includes_jobs_in_flight():
 
 
 def test_wait_ignores_later_jobs_and_raises_a_jobs_failure():
-    with rig.scheduler() as scheduler, failing("read", OSError("unreadable")):
+    with rig.scheduler() as scheduler, failing("upload", OSError("unreadable")):
         first, never = cl.UserEvent(rig.context(0)), cl.UserEvent(rig.context(0))
         job, later = scheduler.submit(bg.lazy.gemm(X, X), wait_for=[first]), []
 
@@ -148,7 +148,7 @@ def test_recordings_nest_and_take_other_threads_jobs():
 
 
 def test_failed_jobs_are_left_out():
-    with rig.scheduler() as scheduler, scheduler.record() as recording, failing("read", OSError("unreadable")):
+    with rig.scheduler() as scheduler, scheduler.record() as recording, failing("upload", OSError("unreadable")):
         assert scheduler.submit(bg.lazy.gemm(X, X)).exception()
     assert (recording.trace.makespan, recording.trace.spans, recording.trace.gaps) == (0, [], [])
     assert "0 steps" in str(recording.trace)

@@ -4,7 +4,8 @@ import concurrent.futures
 import sys
 import threading
 import tracemalloc
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from itertools import count
 
 import numpy as np
 import pyopencl as cl
@@ -13,9 +14,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import blasgraph as bg
 from blasgraph import lazy
+from blasgraph.frontend.session.scheduler import engine_of
+from blasgraph.scheduler.runtime.execute import executor
 from blasgraph.scheduler.runtime.jobs.intake import Intake
 from blasgraph.scheduler.runtime.jobs.tape import Tape
 from tests.support import rig
+from tests.support.faults import failing
 
 SIDE = 12
 ONES = np.ones((SIDE, SIDE))
@@ -263,6 +267,27 @@ def test_memory_is_flat_over_a_long_loop():
         tracemalloc.stop()
         assert x[0, 0] == 15001
     assert sizes[2] < sizes[0] + 1_000_000
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:device .* failed")
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_stream_of_segments_goes_in_bulk_and_a_failure_leaves_no_queue_stuck(fails, monkeypatch):
+    bulks, in_bulk, shift = [], executor.in_bulk, np.roll(np.eye(SIDE), 1, axis=0)
+    monkeypatch.setattr(executor, "in_bulk", lambda queue: bulks.append(queue) or in_bulk(queue))
+    monkeypatch.setattr("blasgraph.scheduler.runtime.jobs.tape._SECONDS", 100)
+    launches = count()
+    failure = failing("launch", cl.RuntimeError("injected"), lambda _: fails and bulks and next(launches) == 5)
+    with rig.scheduler() as scheduler, failure:
+        engine_of(scheduler).devices.members[0].takes_launches_in_bulk = True
+        a = x = scheduler.put(shift)
+        with pytest.raises(bg.DeviceError) if fails else nullcontext():
+            for _ in range(50 * SIDE):
+                x = a @ x
+            assert_array_equal(x.get(), shift)
+        with suppress(bg.DeviceError):
+            scheduler.wait()
+    assert bulks
 
 
 def test_a_long_operator_starts_at_once():

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import blasgraph as bg
+from blasgraph.frontend.session.scheduler import engine_of
 from tests.support import rig
-from tests.support.faults import failing
+from tests.support.faults import Saboteur, failing
 
 pytestmark = pytest.mark.gpu
 
@@ -43,6 +44,33 @@ def test_a_copier_that_fails_keeps_the_result_from_out():
             bg.gemm(a, a, out=out)
         assert not out.any()
         assert_array_equal(bg.gemm(a, a, out=out), a @ a)
+
+
+def staged_by_driver():
+    scheduler = rig.scheduler()
+    engine_of(scheduler).devices.members[0].stages_small_copies = True
+    return scheduler
+
+
+def test_a_driver_that_stages_well_gets_the_small_plain_arrays_only():
+    a, wide, reads = integers(20, 30).astype(float), integers(30, 50).astype(float), []
+    with staged_by_driver() as scheduler, rig.before(["read", "write"], lambda it: reads.append(it.arguments[0].shape)):
+        assert_array_equal(bg.gemm(a, wide), a @ wide)
+        assert_array_equal((scheduler.put(wide)[2:9] + 1).get(), wide[2:9] + 1)
+        assert not reads
+        assert_array_equal(bg.gemm(a, wide[:, :7]), a @ wide[:, :7])
+        assert_array_equal(bg.gemm(a.astype(">f8"), wide), a @ wide)
+        assert_array_equal(bg.syrk(a, uplo="lower", out=np.ones((20, 20))), np.where(np.tri(20), a @ a.T, 1))
+    assert reads == [(30, 7), (20, 30), (20, 20)]
+
+
+@pytest.mark.filterwarnings("ignore:device .* failed")
+def test_a_kernel_that_fails_keeps_the_driver_from_writing_out():
+    out, saboteur = np.ones((4, 4)), Saboteur("execution", "launch")
+    saboteur.arm(0)
+    with staged_by_driver(), saboteur, pytest.raises(bg.DeviceError, match="out was not written"):
+        bg.gemm(np.eye(4), np.eye(4), out=out)
+    assert (out == 1).all()
 
 
 def test_a_single_long_row_is_cut_too():
