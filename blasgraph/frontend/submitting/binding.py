@@ -14,6 +14,7 @@ from blasgraph.frontend.operations.folding import fold
 from blasgraph.frontend.operations.invocation import Invocation
 from blasgraph.frontend.submitting.aliasing import group_arrays, may_share_memory
 from blasgraph.scheduler.runtime.engine import Binding, Engine, Storages
+from blasgraph.scheduler.runtime.storage.host import HostArray
 from blasgraph.scheduler.runtime.storage.interface import Storage, StridedStorage
 
 _PARENT, _SCALARS, _OPERANDS = map(attrgetter, ("parent", "scalars", "operands"))
@@ -23,6 +24,8 @@ class BoundOps(Binding):
     """A job as the engine takes it: the program of some ops, with the storages and scalars that it runs on."""
 
     has_placeholders = has_device_arrays = False
+    has_other_storages = False
+    """Some operand is neither resident nor a plain array in the host's memory."""
 
     def __init__(self, wanted: Invocation | list[Invocation], engine: Engine | None) -> None:
         """Without an engine the ops can only be planned, and may use any scheduler's matrices."""
@@ -90,11 +93,14 @@ class BoundOps(Binding):
                 layouts.append(source.layout)
                 storages.append(None)
                 continue
-            elif isinstance(source, StridedStorage):
+            elif type(source) is HostArray:
                 arrays.append(source)
-            layouts.append(layout := source.layout)  # type: ignore[union-attr]
-            if layout.location == "device":
-                self.has_device_arrays = True
+            else:
+                self.has_other_storages = True
+                if isinstance(source, StridedStorage):
+                    arrays.append(source)
+                    self.has_device_arrays |= source.layout.location == "device"
+            layouts.append(source.layout)  # type: ignore[union-attr]
             storages.append(source)  # type: ignore[arg-type]
         self.program, self.storages = Program(tuple(requests), tuple(layouts)), storages
         return arrays

@@ -28,7 +28,7 @@ def hand_over(
     if binding.has_placeholders:
         _refuse_placeholders(binding)
     for invocation in binding.invocations:
-        for operand in invocation.operands:
+        for operand in invocation.operands if binding.has_other_storages else ():
             if type(operand.source) in _WITH_STREAMS:
                 operand.source.follow_caller()  # type: ignore[union-attr]
         if type(invocation.out) not in _NO_TENSORS and type(invocation.operands[-1].source) is not ResidentHandle:

@@ -269,13 +269,12 @@ class Execution:
         values, pools = self.values, self._resources.pools
         commits = self.prepared.commits_memory or self.goes_in_bulk  # no launch in bulk could tell of a lack of memory
         for number, device, nbytes in self.prepared.buffers_after.get(release, ()):
-            if values[number] is None:
-                try:
-                    pool, is_shared = pools[device], number in self._shared
-                    values[number] = pool.take_shared(nbytes) if is_shared else pool.take(nbytes, commits)
-                except cl.Error as error:
-                    self.status.stop(self.prepared.allocation_fault(device, error, release or 0))
-                    return
+            try:
+                pool = pools[device]
+                values[number] = pool.take_shared(nbytes) if number in self._shared else pool.take(nbytes, commits)
+            except cl.Error as error:
+                self.status.stop(self.prepared.allocation_fault(device, error, release or 0))
+                return
 
     def _borrow_buffers(self, storages: Mapping[str, Storage]) -> None:
         command_list = self.prepared.command_list

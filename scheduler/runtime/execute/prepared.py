@@ -65,7 +65,10 @@ def indices_of(lane: Lane) -> list[int]:
 
 
 class PreparedCommands:
-    def __init__(self, schedule: Schedule, command_list: CommandList, devices: Sequence[Device]) -> None:
+    def __init__(
+        self, schedule: Schedule, command_list: CommandList, devices: Sequence[Device], tiles: int = 0
+    ) -> None:
+        """The first buffers are the resident `tiles` that the job starts from."""
         self.schedule, self.command_list, self.devices = schedule, command_list, devices
         self.commands = commands = command_list.commands
         self.parameters = Parameters(schedule.graph.steps, command_list)
@@ -132,7 +135,7 @@ class PreparedCommands:
         self.buffers_after: dict[int | None, list[tuple[int, int, int]]] = {}
         """For each `Release`, and for None, the number, device and size of the buffers to take then."""
         for number, (device, nbytes, release) in enumerate(command_list.buffers):
-            if number not in command_list.borrowed:
+            if number >= tiles and number not in command_list.borrowed:
                 self.buffers_after.setdefault(release, []).append((number, device, nbytes))
 
     def prepare(self, index: int) -> Enqueue:

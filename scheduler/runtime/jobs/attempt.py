@@ -40,9 +40,8 @@ class Attempt:
             arrangement.append(resident.blank)
             for device in job.devices:
                 if (own := resident.tiles[device]).buffers:
-                    for holding, buffer in own.near(rects).items():
-                        arrangement.append(holding)
-                        tiles.append(buffer)
+                    arrangement += (near := own.near(rects))
+                    tiles += near.values()
         self._residents, self._tiles, self._arrangement = residents, tiles, arrangement
         self.variant: Variant | None = None
         for known, variant in job.plan.variants:
@@ -93,11 +92,12 @@ class Attempt:
         for device, numbers in variant.spare.items():
             self._resources.pools[device].give_back(map(values.__getitem__, numbers))
         plan = self.job.plan
-        for position, (matrix, _, _, written) in enumerate(plan.uses.residents):
-            for rect in written:
-                residents[position].note_computed(rect)
-            if matrix in plan.shares:
-                residents[position].note_shares(plan.shares[matrix])
+        for position, rect in plan.uses.resident_writes:
+            residents[position].note_computed(rect)
+        if plan.shares:
+            for resident, use in zip(residents, plan.uses.residents, strict=False):
+                if use.matrix in plan.shares:
+                    resident.note_shares(plan.shares[use.matrix])
 
     def finish(self) -> None:
         """Give the job its result and its measurements. Call this once its commands have succeeded."""

@@ -104,7 +104,9 @@ class Tape:
         A ride starts on idle devices. So behind long work, a segment had better be enqueued by itself.
         """
         are_busy, self._devices_are_busy, self._is_streaming = self._devices_are_busy, False, False
-        if are_busy or not (call and self._entries and self._may_ride(call)):
+        if not self._entries:
+            return None
+        if are_busy or not (call and self._may_ride(call)):
             self.flush()
             return None
         self._intake.dispatcher.drain()

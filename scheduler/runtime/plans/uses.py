@@ -32,5 +32,7 @@ class Uses:
                 uses[matrix].read.extend([rect] * reads)
                 uses[matrix].written.extend([rect] * writes)
         self.residents = list(uses.values())
+        self.resident_writes = [(position, rect) for position, use in enumerate(self.residents) for rect in use.written]
+        """Each with its matrix's position in `residents`."""
         self.arrays = [access for access in self.accesses if access.matrix not in uses]
         """The accesses to the caller's own arrays and files."""

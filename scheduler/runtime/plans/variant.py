@@ -22,10 +22,10 @@ class Variant:
         check: Callable[[], None],
     ) -> None:
         command_list = lower(schedule, holdings, blank, check)
-        self.prepared = PreparedCommands(schedule, command_list, devices)
         self.names = list(holdings)
         self.before = [(position, holding) for position, tiles in enumerate(holdings.values()) for holding in tiles]
         """The tiles that the job starts from. They are its first buffers."""
+        self.prepared = PreparedCommands(schedule, command_list, devices, len(self.before))
         after = {
             (position, holding): number
             for position, name in enumerate(self.names)

@@ -1,6 +1,7 @@
 """Which bytes an array occupies, and whether two arrays share any."""
 
 from collections.abc import Hashable
+from ctypes import addressof, c_char
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -92,6 +93,13 @@ def elements_may_coincide(shape: tuple[int, ...], strides: tuple[int, ...], item
             return all(shape)
         reach += stride * (length - 1)
     return False
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, which is slow enough to show in a small call."""
+    if array.flags.carray and array.size and array.dtype.kind in "fc":
+        return addressof(c_char.from_buffer(array.data))
+    return array.ctypes.data
 
 
 def array_at(address: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from blasgraph.decompose.rect import Rect
 from blasgraph.decompose.view import DType
 from blasgraph.scheduler.runtime.devices.device import Device
 from blasgraph.scheduler.runtime.storage.copies import has_plain_rows
-from blasgraph.scheduler.runtime.storage.extent import Extent, array_at
+from blasgraph.scheduler.runtime.storage.extent import Extent, address_of, array_at
 from blasgraph.scheduler.runtime.storage.interface import Array, Mask, StridedStorage
 from blasgraph.scheduler.runtime.storage.mapped_files import extents_in_files, may_be_mapped
 from blasgraph.scheduler.runtime.storage.pins import loans
@@ -42,7 +42,7 @@ class HostArray(HostMemory):
 
     def __init__(self, array: Array) -> None:
         self.array, self.writable, self.may_lie_elsewhere = array, array.flags.writeable, may_be_mapped(array)
-        self.extent = extent = Extent.of(None, array.ctypes.data, array.shape, array.strides, array.itemsize)
+        self.extent = extent = Extent.of(None, address_of(array), array.shape, array.strides, array.itemsize)
         self._own_layout = host_layout(
             array.shape, extent.strides, array.dtype, extent.address % ALIGNMENT, is_pinned(extent)
         )
