@@ -73,23 +73,9 @@ class Runner:
             job.late_fault = None
             return self._recover(job, fault, {}, job.plan.schedule.least_memory)
         job.raise_if_doomed()
-        if job.missing or any(map(_LOST, filter(None, job.storages))):
-            if job.mode:  # a job in flight must not mend lost parts, since that could not be undone
-                return _in_mode(job, RunMode.ALONE)
-            if segment := job.binding.without_call:
-                job.binding, job.storages, job.scalars = segment, segment.storages, segment.scalars
-                job.replan(self._plans.get(segment.program, job.scalars))
-                return "queue again"
-            lost = self._failures.lost_inputs(job)
-            if lost and job.is_segment:
-                program, unwritten = spare(job.binding.program, lost)
-                if program == job.binding.program:  # it assigns to those parts before it reads them
-                    lost = {}
-                elif not job.retries:
-                    return self._go_on_with(job, program, unwritten)
-            self._failures.check_residents(job, lost)
-            if job.moves:
-                job.replan(self._plans.get(job.binding.program, job.scalars))
+        meets_losses = job.missing or any(map(_LOST, filter(None, job.storages)))
+        if meets_losses and (outcome := self._allow_for_losses(job)):
+            return outcome
         if job.plan.uses.arrays:
             self._failures.check_arrays(job)
         if self._devices.retired and self._devices.retired.intersection(job.plan.team):
@@ -112,6 +98,26 @@ class Runner:
             with self._progress(sum(job.plan.flops.values())) as advance:
                 return self._execute(attempt, variant, in_flight, advance)
         return self._execute(attempt, variant, in_flight, None)
+
+    def _allow_for_losses(self, job: Submission) -> Outcome | None:
+        """Some of the job's matrices have lost parts. Returns None if it can run all the same."""
+        if job.mode:  # a job in flight must not mend lost parts, since that could not be undone
+            return _in_mode(job, RunMode.ALONE)
+        if segment := job.binding.without_call:
+            job.binding, job.storages, job.scalars = segment, segment.storages, segment.scalars
+            job.replan(self._plans.get(segment.program, job.scalars))
+            return "queue again"
+        lost = self._failures.lost_inputs(job)
+        if lost and job.is_segment:
+            program, unwritten = spare(job.binding.program, lost)
+            if program == job.binding.program:  # it assigns to those parts before it reads them
+                lost = {}
+            elif not job.retries:
+                return self._go_on_with(job, program, unwritten)
+        self._failures.check_residents(job, lost)
+        if job.moves:
+            job.replan(self._plans.get(job.binding.program, job.scalars))
+        return None
 
     def _execute(self, attempt: Attempt, variant: Variant, in_flight: InFlight, advance: Advance | None) -> Outcome:
         job = attempt.job

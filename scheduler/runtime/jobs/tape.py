@@ -1,6 +1,6 @@
 """Holds operators on resident matrices back, and submits many as one job.
 
-A job costs some 100 µs of Python and a launch under 10, so a loop can only be fast if its operators share jobs. A
+A job costs the host about as much as ten launches, so a loop can only be fast if its operators share jobs. A
 *segment* is the operators between two cuts. Its results that nobody holds any more become temporaries, and most of
 those vanish when its maps are fused.
 
@@ -103,7 +103,8 @@ class Tape:
 
         A ride starts on idle devices. So behind long work, a segment had better be enqueued by itself.
         """
-        are_busy, self._devices_are_busy, self._is_streaming = self._devices_are_busy, False, False
+        are_busy = self._devices_are_busy
+        self._devices_are_busy = self._is_streaming = False
         if not self._entries:
             return None
         if are_busy or not (call and self._may_ride(call)):
