@@ -28,34 +28,37 @@ _CALLS = 3
 PYTHON = sys.executable, "-P"  # else the current folder's package would come before PYTHONPATH's
 
 
-def factorisations(run):
-    scripts(run, FACTORISATIONS)
-
-
-def scripts(run, names=SCRIPTS):
-    for title, name in names.items():
+def scripts(run):
+    for title, name in SCRIPTS.items():
         for case in run.cases(script=title, name=name):
-            ours, sample = _under_exec(run, name)
-            figures = {}
-            if run.with_peers:
-                (plain,), wanted = _child(run, name, repeats=1)
-                np.testing.assert_allclose(sample, wanted, rtol=0, atol=1e-9 * np.abs(wanted).max())
-                best = plain / min(ours) if len(ours) == _CALLS else None
-                figures = {"Best of three calls": best, "First call": plain / ours[0]}
+            ours, plain = _with_and_without_exec(run, name, repeats=3)
+            figures = {"Best of three calls": plain / min(ours), "First call": plain / ours[0]} if plain else {}
             figures["Time"] = duration(min(ours))
             if name == "matmul":
                 figures["Of the speed of `bg.gemm`"] = min(_child(run, "gemm")[0]) / min(ours)
             run.record(case, figures, min(ours))
 
 
-def _under_exec(run, name):
+def factorisations(run):
+    """Each program makes one call, so its time includes starting the devices and planning."""
+    for title, name in FACTORISATIONS.items():
+        for case in run.cases(script=title, name=name):
+            (ours,), plain = _with_and_without_exec(run, name, repeats=1)
+            figures = {"Without": duration(plain), "Ratio": plain / ours} if plain else {}
+            run.record(case, {"Under `exec`": duration(ours)} | figures, ours)
+
+
+def _with_and_without_exec(run, name, repeats):
+    """The seconds of each call under `exec`, and of one without it if peers are wanted. Their results must agree."""
     with tempfile.TemporaryDirectory() as folder:
         summary = Path(folder, "summary.json")
-        launcher = [*PYTHON, "-m", "blasgraph", "exec", f"--summary={summary}", "--"]
-        found = _child(run, name, run.repeats or _CALLS, launcher)
+        ours, sample = _child(run, name, repeats, [*PYTHON, "-m", "blasgraph", "exec", f"--summary={summary}", "--"])
         print("calls taken:", {routine: count["taken"] for routine, count in json.loads(summary.read_bytes()).items()})
-    print("they take:", ", ".join(map(duration, found[0])))
-    return found
+    if not run.with_peers:
+        return ours, None
+    (plain,), wanted = _child(run, name, repeats=1)
+    np.testing.assert_allclose(sample, wanted, rtol=0, atol=1e-9 * np.abs(wanted).max())
+    return ours, plain
 
 
 def _child(run, name, repeats=_CALLS, launcher=()):
