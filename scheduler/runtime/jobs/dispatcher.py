@@ -89,8 +89,7 @@ class Dispatcher:
     def note_seen(self, job: Submission) -> None:
         self.failures.note_seen(job)
         with self._lock:
-            if not self._order.jobs:
-                self.failures.release_arrays()
+            self._release_arrays()
 
     def is_busy(self) -> bool:
         """Whether a job or a callback is running."""
@@ -252,6 +251,7 @@ class Dispatcher:
             if outcome == "ended":
                 self._settle(job)
                 self._unblock(self._order.remove(job))
+                self._release_arrays()
             elif outcome == "queue again":
                 self._hand_over([job] if turns.take_or_queue(job, first=True) else [])
             else:
@@ -314,6 +314,10 @@ class Dispatcher:
     def _unfinished(self) -> list[Submission]:
         in_flight = [attempt.job for each in self._turns.in_flight for attempt in each.attempts]
         return in_flight + [job for job in self._order.jobs if not job.ended]
+
+    def _release_arrays(self) -> None:
+        if not self._order.jobs:
+            self.failures.release_arrays()
 
     def _wait_until(self, condition: Callable[[], object]) -> None:
         self._sleepers += 1

@@ -2,9 +2,11 @@
 
 import _thread
 import concurrent.futures
+import gc
 import threading
 import time
 import tracemalloc
+import weakref
 from contextlib import suppress
 
 import numpy as np
@@ -122,6 +124,15 @@ def test_ctrl_c_in_wait_loses_the_outputs_of_jobs_that_had_not_started(scheduler
     with pytest.raises(bg.DeviceError, match="interrupted"):
         x.get()
     scheduler.wait()
+
+
+def test_a_call_that_ctrl_c_has_stopped_keeps_no_operand_alive(scheduler):
+    c = ONES.copy()
+    with rig.before(["download"], lambda _: _thread.interrupt_main()), suppress(KeyboardInterrupt):
+        scheduler.run([lazy.gemm(EYE, SHIFT, out=c), lazy.gemm(c, c)])
+    c = weakref.ref(c)
+    gc.collect()
+    assert c() is None
 
 
 def test_a_job_that_overwrites_an_undefined_array_mends_it(scheduler):
