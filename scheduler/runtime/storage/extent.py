@@ -97,9 +97,10 @@ def elements_may_coincide(shape: tuple[int, ...], strides: tuple[int, ...], item
 
 def address_of(array: NDArray[Any]) -> int:
     """`array.ctypes.data`, which is slow enough to show in a small call."""
-    if array.flags.carray and array.size and array.dtype.kind in "fc":
-        return addressof(c_char.from_buffer(array.data))
-    return array.ctypes.data
+    try:
+        return addressof(c_char.from_buffer(array.data)) if array.flags.c_contiguous else array.ctypes.data
+    except (TypeError, ValueError):  # NumPy lends it only for reading, or it is empty, or its dtype has no format
+        return array.ctypes.data
 
 
 def array_at(address: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> NDArray[Any]:

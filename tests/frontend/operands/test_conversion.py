@@ -170,3 +170,9 @@ def test_a_pyopencl_array_must_lie_within_its_buffer(scheduler, name, nbytes, la
 def test_a_pyopencl_array_may_reach_both_ends_of_its_buffer():
     array = cl_array.to_device(rig.queue(0), A)
     assert_array_equal(bg.gemm(array[::-1], array[:, 3]).get(), A[::-1] @ A[:, 3])
+
+
+@pytest.mark.filterwarnings("ignore:future versions will not create a writeable array")
+def test_an_array_that_numpy_lends_only_for_reading_though_it_is_writable():
+    row, _ = np.broadcast_arrays(np.arange(4.0), np.ones((1, 4)))
+    assert bg.gemm(row, np.ones((4, 1))) == 6
