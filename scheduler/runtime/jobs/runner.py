@@ -104,8 +104,8 @@ class Runner:
         if job.mode:  # a job in flight must not mend lost parts, since that could not be undone
             return _in_mode(job, RunMode.ALONE)
         if segment := job.binding.without_call:
+            job.replan(self._plans.get(segment.program, segment.scalars))  # first, since it may raise
             job.binding, job.storages, job.scalars = segment, segment.storages, segment.scalars
-            job.replan(self._plans.get(segment.program, job.scalars))
             return "queue again"
         lost = self._failures.lost_inputs(job)
         if lost and job.is_segment:

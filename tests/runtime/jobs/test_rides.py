@@ -106,6 +106,27 @@ def test_another_device_takes_over_at_any_command(stage):
     assert turn > 2
 
 
+def test_a_ride_that_finds_its_input_lost_and_no_device_left_fails():
+    program = """
+    import threading, numpy as np, pyopencl as cl, blasgraph as bg
+    from blasgraph import lazy
+    from blasgraph.scheduler.runtime.jobs import tape
+    from tests.support import faults, rig
+    tape._LONG_SECONDS = 1.0
+    with rig.scheduler() as s:
+        x, y, gate = s.put(np.eye(2)) + 1, s.put(np.eye(2)) + 1, cl.UserEvent(rig.context(0))
+        bg.gemm(x + 1, y)
+        s.submit(lazy.gemm(np.eye(2), np.eye(2), beta=1, out=x), wait_for=[gate])
+        threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+        with faults.failing("launch", cl.RuntimeError("injected")):
+            try:
+                bg.gemm(x + 1, y)
+            except bg.DeviceError:
+                print("failed")
+    """
+    assert rig.run_python(program, timeout=30) == "failed\n"
+
+
 def test_ctrl_c_ends_the_wait_and_spares_the_operators():
     program = """
     import os, signal, threading, numpy as np, pyopencl as cl
