@@ -65,8 +65,7 @@ def _scratch(m: int, n: int, k: int) -> int:
     return n * n
 
 
-# A tall leaf of 32 columns takes a pass for each, which reads all of it and writes half. Those 48 passes run
-# at three quarters of the memory's rate.
-_COST = Cost(_flops, passes=64, seconds_per_column=3.5e-6, scratch=_scratch)
+# A tall leaf of 32 columns takes a pass for each, which reads all of it and writes half.
+_COST = Cost(_flops, passes=48, seconds_per_column=3.5e-6, scratch=_scratch)
 
 GEQRT = Kind("geqrt", "reflectors({c_in})", _split, Panel(), _census, _COST)
