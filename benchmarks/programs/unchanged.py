@@ -15,11 +15,13 @@ SCRIPTS = {
     "scikit-learn's `KernelRidge`, 20000 samples and 2000 features": "kernel_ridge",
     "A loop of 8 \N{MULTIPLICATION SIGN} 8 products, which are forwarded": "small_products",
 }
-FACTORISATIONS = {
+SYSTEMS = {
     "`numpy.linalg.solve`, n = 12000, 16 columns": "solve",
     "`numpy.linalg.inv`, n = 12000": "inv",
     "`numpy.linalg.qr`, n = 12000": "qr",
     "`scipy.linalg.lu_factor`, n = 12000, in place and unchecked": "lu_factor",
+}
+SPECTRA = {
     "`numpy.linalg.eigh`, n = 8192": "eigh",
     "`numpy.linalg.svd`, n = 8192": "svd",
     "scikit-learn's full `PCA`, 50000 samples and 4000 features": "pca",
@@ -39,9 +41,17 @@ def scripts(run):
             run.record(case, figures, min(ours))
 
 
-def factorisations(run):
+def systems(run):
+    _single_calls(run, SYSTEMS)
+
+
+def spectra(run):
+    _single_calls(run, SPECTRA)
+
+
+def _single_calls(run, names):
     """Each program makes one call, so its time includes starting the devices and planning."""
-    for title, name in FACTORISATIONS.items():
+    for title, name in names.items():
         for case in run.cases(script=title, name=name):
             (ours,), plain = _with_and_without_exec(run, name, repeats=1)
             figures = {"Without": duration(plain), "Ratio": plain / ours} if plain else {}

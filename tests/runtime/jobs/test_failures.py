@@ -232,7 +232,8 @@ def test_a_job_goes_round_a_full_device_and_the_next_uses_it(operation):
 @pytest.mark.gpu
 def test_dependent_jobs_fail_and_queued_ones_move_to_the_other_devices():
     gate, c = cl.UserEvent(rig.context(0)), B.copy()
-    with Saboteur("execution", "launch") as saboteur, bg.Scheduler([rig.queue(0)] * 2) as scheduler:
+    writes_c = "launch" if is_cpu(rig.queue(0).device) else "download"  # after an earlier fault the job could run again
+    with Saboteur("execution", writes_c) as saboteur, bg.Scheduler([rig.queue(0)] * 2) as scheduler:
         saboteur.arm(0)
         failed = scheduler.submit(lazy.gemm(A, B, beta=1, out=c), wait_for=[gate])
         dependent = scheduler.submit(lazy.gemm(A, c))
