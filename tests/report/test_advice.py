@@ -40,7 +40,7 @@ CASES = {
     "peer copies": ({"machine": SLOW_LINKS, "tile": 8192, **RESIDENT}, {"machine": replace(SLOW_LINKS, peer_gb_s=99)}),
     "use one device": ({"machine": SLOW_LINKS, "tile": 8192, **RESIDENT}, {"machine": jobs.machine(1, link_gb_s=2)}),
     "use a larger tile": ({"n": 1024, "tile": 256}, {"tile": 1024}),
-    "use tile=8192": ({"n": 65536, "tile": 16384}, {"tile": 8192}),
+    "use tile=12288": ({"n": 49152, "tile": 24576}, {"tile": 12288}),
     'use arithmetic="auto"': ({"n": 32768, "tile": 8192, "arithmetic": "native"}, {"arithmetic": "auto"}),
     "more or faster devices": ({"n": 32768, "tile": 8192}, {"machine": replace(H200, devices=H200.devices * 2)}),
 }
@@ -63,7 +63,7 @@ def test_following_the_advice_helps_and_ends_it(advice):
         ({"machine": jobs.machine(1, link_gb_s=2)}, "memory_limit|pinned|one job|device\\b|tile"),
         ({"machine": jobs.machine(1, link_gb_s=2, memory_gib=4)}, "Scheduler.put|memory_limit"),
         ({"n": 8192, "inputs": "host"}, "for out"),
-        ({"n": 65536, "tile": 16384}, "devices"),
+        ({"n": 49152, "tile": 24576}, "devices"),
         ({"n": 8}, "tile|device|job,"),
     ],
 )
