@@ -159,8 +159,9 @@ class Tape:
     def _submit(self, call: Binding | None = None, *, is_full: bool = False) -> tuple[Submission, Ride | None]:
         """Ctrl-C may strike while the segment is planned, so until then the tape stays as it is."""
         reads_a_result = call and [each for each in call.storages if type(each) is Resident and not each.tiles]
-        for matrices in [entry[1] for entry in self._entries if entry[4] and entry[4]()]:
-            self._residents.adopt(matrices[-1])
+        with DeferredInterrupts():
+            for matrices in [entry[1] for entry in self._entries if entry[4] and entry[4]()]:
+                self._residents.adopt(matrices[-1])
         segment = Segment(self._entries, self._patterns)
         segment.is_in_a_stream, self._is_streaming = is_full and self._is_streaming, is_full
         ride = Ride(segment, call, self._patterns) if call and reads_a_result else None

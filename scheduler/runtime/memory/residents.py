@@ -12,6 +12,7 @@ from blasgraph.scheduler.errors import Failure
 from blasgraph.scheduler.runtime.memory.pool import BufferPool
 from blasgraph.scheduler.runtime.memory.resident import DeviceTiles, Resident
 from blasgraph.scheduler.runtime.storage.interface import Array
+from blasgraph.scheduler.runtime.threads import DeferredInterrupts
 
 
 class _Remains(weakref.ref[Resident]):
@@ -29,7 +30,7 @@ class Residents:
     """When a matrix dies, its weak reference is appended to a deque, and the next job takes its tiles back.
 
     That runs no Python code and takes no lock. So it is safe wherever the garbage collector strikes, and it cannot
-    swallow a Ctrl-C as a `__del__` would.
+    swallow a Ctrl-C as a `__del__` would. Defer interrupts around `adopt` and `collect`, or bytes may stay counted.
     """
 
     def __init__(self, pools: Sequence[BufferPool]) -> None:
@@ -41,8 +42,9 @@ class Residents:
 
     def new(self, layout: Layout, array: Array | None = None) -> Resident:
         resident = Resident(layout)
-        self.adopt(resident, array)
-        self.collect()
+        with DeferredInterrupts():
+            self.adopt(resident, array)
+            self.collect()
         return resident
 
     def adopt(self, resident: Resident, array: Array | None = None) -> None:
