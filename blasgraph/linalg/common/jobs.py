@@ -6,7 +6,7 @@ from blasgraph.frontend.matrix.op import Op
 from blasgraph.frontend.session.scheduler import Scheduler
 
 
-def run_in_turn(scheduler: Scheduler, jobs: Iterable[Sequence[Op]]) -> None:
+def run_jobs(scheduler: Scheduler, jobs: Iterable[Sequence[Op]]) -> None:
     """Each is made and planned while the one before it runs."""
     running = None
     for ops in jobs:

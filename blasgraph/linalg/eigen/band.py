@@ -15,7 +15,7 @@ from blasgraph.frontend.matrix.matrix import Matrix
 from blasgraph.frontend.matrix.op import Op, make_op
 from blasgraph.frontend.session.scheduler import Scheduler
 from blasgraph.linalg.common.blocks import block_bytes
-from blasgraph.linalg.common.jobs import run_in_turn
+from blasgraph.linalg.common.jobs import run_jobs
 from blasgraph.linalg.common.ops import copied, filled, inner_products
 from blasgraph.linalg.common.scaling import sizes_of
 from blasgraph.linalg.orthogonal.reflectors import Panel, factor_panel, joined_t
@@ -51,7 +51,7 @@ def to_band(scheduler: Scheduler, a: Matrix, n: int) -> tuple[Matrix, Reflectors
     """
     reflector, band = _stir(scheduler, a[:n, :n]), scheduler.zeros((len(a), 3 * BAND), a.dtype)
     scheduler.run([filled(band), copied(a[:BAND, :BAND], band[:BAND, 2 * BAND :][:, : len(a)])])
-    run_in_turn(scheduler, _reduction(scheduler, a, band))
+    run_jobs(scheduler, _reduction(scheduler, a, band))
     return band[:n], Reflectors(reflector, a[:n, :n])
 
 

@@ -11,7 +11,7 @@ from blasgraph.frontend.matrix.matrix import Matrix
 from blasgraph.frontend.matrix.op import Op, as_op
 from blasgraph.frontend.operands.shapes import square_side
 from blasgraph.frontend.session.scheduler import Scheduler
-from blasgraph.linalg.common.jobs import run_in_turn
+from blasgraph.linalg.common.jobs import run_jobs
 from blasgraph.linalg.common.operands import delivered, resident, scheduler_and_precision
 from blasgraph.linalg.common.ops import copied, diagonal_added, filled
 from blasgraph.linalg.common.scaling import normalised, unscaled_values
@@ -65,7 +65,7 @@ def resident_eigh(a: Any, uplo: str = "L", dtype: DType | None = None, *, with_v
         return [eigenvalues]
     vectors = resident(scheduler, vectors, dtype)
     jobs = sweeps.transforming_back(vectors, blocks), band.transforming_back(scheduler, vectors, reflectors)
-    run_in_turn(scheduler, chain(*jobs))
+    run_jobs(scheduler, chain(*jobs))
     work.free()
     return [eigenvalues, orthonormal(scheduler, vectors)]
 
